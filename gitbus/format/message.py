@@ -1,0 +1,176 @@
+"""A message as a commit message and a tree.
+
+Given its subject and body, the text above the trailers has exactly one valid form. Readers rebuild
+and compare it, so `git log` can never show one thing while gitbus delivers another.
+"""
+
+import hashlib
+import json
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import NamedTuple
+from urllib.parse import quote, unquote
+
+from . import Invalid, objects, text, trailers
+from .objects import EMPTY_TREE, Object, Objects
+from .trailers import COMMIT_ID, NUMBER, Trailers
+
+EXPECTS_ANSWER = ("request", "query", "propose")
+ENDS_EXCHANGE = ("inform", "done")
+ACTS = (*EXPECTS_ANSWER, "agree", "refuse", *ENDS_EXCHANGE)
+MAX_ATTACHMENTS = 32
+MAX_KEY_CHARACTERS = 200
+# Optional single-valued trailers that hold free text.
+LABELS = ("Task", "Runtime", "Claim", "Imported-From", "Imported-To", "Imported-Date")
+
+_ACT = re.compile(r"[a-z][a-z-]{0,31}")
+_TRUE = re.compile("true")
+_ATTACHMENT = re.compile(r"([1-9][0-9]?) (0|[1-9][0-9]{0,14}) (\S+)")
+_UNESCAPED = "/:@+=,"
+
+
+class Attachment(NamedTuple):
+    name: str
+    size: int
+    blob: str
+
+
+@dataclass(slots=True, kw_only=True)
+class Message:
+    channel: str
+    subject: str
+    body: str
+    key: str
+    act: str = "inform"
+    clock: int = 0
+    registry: str = ""
+    urgent: bool = False
+    needs_human: bool = False
+    in_reply_to: str | None = None
+    thread: str | None = None
+    hops: int = 0
+    attachments: tuple[Attachment, ...] = ()
+    labels: Mapping[str, str] = field(default_factory=dict)
+
+    @property
+    def to(self) -> str:
+        return self.channel.partition("/")[2]
+
+    @property
+    def imported(self) -> bool:
+        return "Imported-From" in self.labels
+
+    def digest(self) -> str:
+        """Equal for two messages that say the same thing, whenever they were written."""
+        said = [self.subject, self.body, self.act, self.urgent, self.needs_human, self.in_reply_to]
+        content = json.dumps([said, self.attachments, sorted(self.labels.items())])
+        return hashlib.sha256(content.encode()).hexdigest()[:32]
+
+
+def is_file_name(name: str) -> bool:
+    """Safe to create inside a directory, and to print."""
+    raw = name.encode(errors="replace")
+    plain = raw.decode() == name and text.clean(b" " + raw) == b" " + raw and not set(name) & set("/\\\n\t")
+    return plain and name not in ("", ".", "..") and len(raw) <= 255
+
+
+def encode(message: Message) -> tuple[bytes, list[Object]]:
+    """Return the commit message and the objects of its tree, root last. The attachments' blobs exist already."""
+    body = message.body.encode()
+    head, place = _lay_out(message.subject.encode(), body)
+    lines: list[tuple[str, object]] = [
+        ("Channel", message.channel),
+        ("To", message.to),
+        ("Act", message.act),
+        ("Key", quote(message.key, _UNESCAPED)),
+        ("Clock", message.clock),
+        ("Registry", message.registry),
+        ("Body", place),
+    ]
+    if message.in_reply_to:
+        lines += [("In-Reply-To", message.in_reply_to), ("Thread", message.thread), ("Hops", message.hops)]
+    if message.urgent:
+        lines.append(("Urgent", "true"))
+    if message.needs_human:
+        lines.append(("Needs-Human", "true"))
+    lines += [(name, quote(value, _UNESCAPED)) for name, value in message.labels.items()]
+    blobs, stored = {}, []
+    for number, attachment in enumerate(message.attachments, 1):
+        lines.append(("Attachment", f"{number} {attachment.size} {quote(attachment.name, _UNESCAPED)}"))
+        blobs[f"files/{number}"] = attachment.blob
+    if place == "tree":
+        stored.append(objects.make("blob", body))
+        blobs["body"] = stored[0].id
+    return trailers.join(head, lines), (stored + objects.make_trees(blobs) if blobs else [])
+
+
+def decode(store: Objects, tree: str, found: Trailers, max_body: int | None = None) -> Message:
+    blobs = objects.list_tree(store, tree, MAX_ATTACHMENTS + 1)
+    place = found.one("Body")
+    subject = found.head.partition(b"\n")[0]
+    body = _read_body(store, blobs.pop("body", None) if place == "tree" else None, found.head, place, max_body)
+    if not text.is_subject(subject) or not body.strip() or _lay_out(subject, body) != (found.head, place):
+        raise Invalid("bad_body", "the commit message does not show its subject and body faithfully")
+    attachments = tuple(
+        _read_attachment(store, blobs, number, line) for number, line in enumerate(found.all("Attachment"), 1)
+    )
+    if blobs or (tree != EMPTY_TREE and place != "tree" and not attachments):
+        raise Invalid("bad_tree", "the tree holds something that no trailer names")
+    cause = found.optional("In-Reply-To", COMMIT_ID)
+    if not cause and (found.all("Thread") or found.all("Hops")):
+        raise Invalid("malformed", "Thread and Hops belong on replies only")
+    try:
+        message = Message(
+            channel=found.one("Channel"),
+            subject=subject.decode(),
+            body=body.decode(),
+            key=unquote(found.one("Key")),
+            act=found.one("Act", _ACT),
+            clock=int(found.one("Clock", NUMBER)),
+            registry=found.one("Registry", COMMIT_ID),
+            urgent=bool(found.optional("Urgent", _TRUE)),
+            needs_human=bool(found.optional("Needs-Human", _TRUE)),
+            in_reply_to=cause,
+            thread=found.one("Thread", COMMIT_ID) if cause else None,
+            hops=int(found.one("Hops", NUMBER)) if cause else 0,
+            attachments=attachments,
+            labels={name: unquote(value) for name in LABELS if (value := found.optional(name))},
+        )
+    except UnicodeDecodeError:
+        raise Invalid("bad_body", "the subject or body is not UTF-8") from None
+    if found.one("To") != message.to:
+        raise Invalid("malformed", "To does not match Channel")
+    return message
+
+
+def _lay_out(subject: bytes, body: bytes) -> tuple[bytes, str]:
+    """The text above the trailers, and the value of Body."""
+    if body in (subject, subject + b"\n"):
+        return subject, f"0 {len(body)}"
+    if text.fits_inline(body):
+        return subject + b"\n\n" + body.removesuffix(b"\n"), f"{len(subject) + 2} {len(body)}"
+    return subject + b"\n\n" + text.excerpt(body), "tree"
+
+
+def _read_body(store: Objects, blob: str | None, head: bytes, place: str, max_body: int | None) -> bytes:
+    offset, _, length = place.partition(" ")
+    inline = NUMBER.fullmatch(offset) and NUMBER.fullmatch(length)
+    size = store.size(blob, "blob") if blob else int(length) if inline else None
+    if size is None:
+        raise Invalid("bad_body", "the body is not where Body says")
+    if max_body is not None and size > max_body:
+        raise Invalid("too_large", f"the body is over max-body, {max_body} bytes")
+    if blob:
+        return store.read(blob, "blob") or b""
+    return (head + b"\n")[int(offset) : int(offset) + size]
+
+
+def _read_attachment(store: Objects, blobs: dict[str, str], number: int, line: str) -> Attachment:
+    parts, blob = _ATTACHMENT.fullmatch(line), blobs.pop(f"files/{number}", None)
+    if not parts or not blob or int(parts[1]) != number or store.size(blob, "blob") != int(parts[2]):
+        raise Invalid("bad_tree", f"attachment {number} does not match its trailer")
+    name = unquote(parts[3])
+    if not is_file_name(name):
+        raise Invalid("malformed", f"the name of attachment {number} is not a plain file name")
+    return Attachment(name, int(parts[2]), blob)

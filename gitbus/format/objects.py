@@ -1,0 +1,137 @@
+"""Git objects as bytes: building them, and reading them strictly."""
+
+import hashlib
+import re
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple, Protocol
+
+from . import Invalid, sshsig
+
+EMPTY_TREE = "4b825dc642cb6eb9a060e54bf8d69288fbee4904"
+FILE_MODE = b"100644"
+TREE_MODE = b"40000"
+
+_PARENTS = re.compile(rb"tree [0-9a-fA-F]{40}\n((?:parent [0-9a-fA-F]{40}\n)*)")
+_HEADERS = re.compile(
+    rb"(tree ([0-9a-f]{40})\n(?:parent [0-9a-f]{40}\n)*"
+    rb"author (([a-z0-9._-]+) <([a-z0-9._@-]+)> (0|[1-9][0-9]{0,10}) \+0000)\ncommitter \3\n)"
+    rb"gpgsig ([^\n]*(?:\n [^\n]*)*)\n\n"
+)
+_TREE_ENTRY = re.compile(rb"(100644|40000) ([A-Za-z0-9_][A-Za-z0-9._-]*)\0(.{20})", re.DOTALL)
+
+
+class Object(NamedTuple):
+    id: str
+    kind: str
+    data: bytes
+
+
+class Objects(Protocol):
+    """Read access to a repository. Both methods give None for an object that is absent or of another kind."""
+
+    def read(self, object_id: str, kind: str) -> bytes | None: ...
+
+    def size(self, object_id: str, kind: str) -> int | None: ...
+
+
+class Signer(NamedTuple):
+    name: str
+    email: str
+    key: sshsig.SigningKey
+
+
+class Commit(NamedTuple):
+    """A well-formed commit with a good signature by `public`."""
+
+    tree: str
+    parents: tuple[str, ...]
+    name: str
+    email: str
+    date: int
+    public: str
+    text: bytes
+
+
+def header(kind: str, size: int) -> bytes:
+    return b"%s %d\0" % (kind.encode(), size)
+
+
+def make(kind: str, data: bytes) -> Object:
+    return Object(hashlib.sha1(header(kind, len(data)) + data).hexdigest(), kind, data)
+
+
+def make_commit(signer: Signer, date: int, tree: str, parents: Sequence[str], text: bytes) -> Object:
+    who = f"{signer.name} <{signer.email}> {date} +0000"
+    parent_lines = "".join([f"parent {parent}\n" for parent in parents])
+    headers = f"tree {tree}\n{parent_lines}author {who}\ncommitter {who}\n".encode()
+    signature = signer.key.sign(headers + b"\n" + text).replace(b"\n", b"\n ")
+    return make("commit", b"%sgpgsig %s\n\n%s" % (headers, signature, text))
+
+
+def make_trees(blobs: Mapping[str, str]) -> list[Object]:
+    """The trees that hold these blob ids at these paths. The root comes last."""
+    folders: dict[str, dict[str, str]] = {}
+    entries, trees = [], []
+    for path, blob in blobs.items():
+        name, slash, rest = path.partition("/")
+        if slash:
+            folders.setdefault(name, {})[rest] = blob
+        else:
+            entries.append((name, FILE_MODE, blob))
+    for name, inner in folders.items():
+        trees += make_trees(inner)
+        entries.append((name + "/", TREE_MODE, trees[-1].id))
+    lines = (b"%s %s\0%s" % (mode, name.rstrip("/").encode(), bytes.fromhex(id)) for name, mode, id in sorted(entries))
+    return [*trees, make("tree", b"".join(lines))]
+
+
+def parents_of(raw: bytes) -> tuple[str, ...]:
+    """The parents as git reads them, so that history can be walked through an invalid commit."""
+    found = _PARENTS.match(raw)
+    return tuple(found[1].decode().lower().split()[1::2]) if found else ()
+
+
+def tree_and_text(raw: bytes) -> tuple[str, bytes]:
+    """Split a commit without checking it."""
+    return raw[5:45].decode(errors="replace"), raw.partition(b"\n\n")[2]
+
+
+def verify_commit(raw: bytes) -> Commit:
+    found = _HEADERS.match(raw)
+    if not found:
+        if b"\ngpgsig " not in raw.partition(b"\n\n")[0]:
+            raise Invalid("unsigned", "the commit has no signature")
+        raise Invalid("malformed", "the commit's headers are not those that gitbus writes")
+    text = raw[found.end() :]
+    public = sshsig.verify(found[7].replace(b"\n ", b"\n"), found[1] + b"\n" + text)
+    name, email = found[4].decode(), found[5].decode()
+    return Commit(found[2].decode(), parents_of(raw), name, email, int(found[6]), public, text)
+
+
+def list_tree(objects: Objects, tree: str, most_files: int, depth: int = 1) -> dict[str, str]:
+    """Blob ids by path. Only plain files are allowed, at most one folder deep."""
+    if tree == EMPTY_TREE:
+        return {}
+    size = objects.size(tree, "tree")
+    if size is None or size > most_files * 300:
+        raise Invalid("bad_tree", "the tree is missing or too large")
+    data = objects.read(tree, "tree") or b""
+    blobs: dict[str, str] = {}
+    at, previous, names = 0, "", set()
+    while at < len(data):
+        entry = _TREE_ENTRY.match(data, at)
+        if not entry or (entry[1] == TREE_MODE and not depth):
+            raise Invalid("bad_tree", "the tree holds something other than plain files")
+        name = entry[2].decode() + ("/" if entry[1] == TREE_MODE else "")
+        if name <= previous or entry[2] in names:
+            raise Invalid("bad_tree", "the tree is not in git's order")
+        if entry[1] == TREE_MODE:
+            inner = list_tree(objects, entry[3].hex(), most_files, depth - 1)
+            blobs.update({name + path: blob for path, blob in inner.items()})
+        else:
+            blobs[name] = entry[3].hex()
+        if max(len(blobs), len(names)) > most_files:
+            raise Invalid("bad_tree", "the tree holds too many files")
+        names.add(entry[2])
+        at, previous = entry.end(), name
+    return blobs

@@ -1,0 +1,73 @@
+"""OpenSSH signatures (SSHSIG) with Ed25519, in the one encoding that gitbus accepts.
+
+A commit's id covers its signature, so a second encoding would let anyone copy a message under a new id.
+"""
+
+import base64
+import binascii
+import hashlib
+from functools import lru_cache
+
+from cryptography.exceptions import InvalidSignature
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
+
+from . import Invalid
+
+
+def _string(data: bytes) -> bytes:
+    return len(data).to_bytes(4, "big") + data
+
+
+_BEGIN = b"-----BEGIN SSH SIGNATURE-----\n"
+_END = b"\n-----END SSH SIGNATURE-----"
+_ALGORITHM = _string(b"ssh-ed25519")
+_CONTEXT = _string(b"git") + _string(b"") + _string(b"sha512")
+_KEY_AT = slice(33, 65)
+_LINE = 70
+
+
+def _public_blob(raw_key: bytes) -> bytes:
+    return _ALGORITHM + _string(raw_key)
+
+
+def _signed_data(payload: bytes) -> bytes:
+    return b"SSHSIG" + _CONTEXT + _string(hashlib.sha512(payload).digest())
+
+
+def _armour(raw_key: bytes, signature: bytes) -> bytes:
+    blob = b"SSHSIG\0\0\0\1" + _string(_public_blob(raw_key)) + _CONTEXT + _string(_ALGORITHM + _string(signature))
+    text = base64.b64encode(blob)
+    return _BEGIN + b"\n".join([text[at : at + _LINE] for at in range(0, len(text), _LINE)]) + _END
+
+
+@lru_cache(maxsize=2048)
+def _public(raw_key: bytes) -> tuple[str, Ed25519PublicKey]:
+    text = "ssh-ed25519 " + base64.b64encode(_public_blob(raw_key)).decode()
+    return text, Ed25519PublicKey.from_public_bytes(raw_key)
+
+
+class SigningKey:
+    def __init__(self, private: Ed25519PrivateKey | None = None) -> None:
+        self.private = private or Ed25519PrivateKey.generate()
+        self._raw_key = self.private.public_key().public_bytes_raw()
+        self.public = _public(self._raw_key)[0]
+
+    def sign(self, payload: bytes) -> bytes:
+        return _armour(self._raw_key, self.private.sign(_signed_data(payload)))
+
+
+def verify(armoured: bytes, payload: bytes) -> str:
+    """Return the public key that signed the payload. Whether to trust that key is not decided here."""
+    try:
+        blob = base64.b64decode(armoured[len(_BEGIN) : -len(_END)])
+    except binascii.Error:
+        blob = b""
+    raw_key, signature = blob[_KEY_AT], blob[-64:]
+    if len(raw_key) != 32 or _armour(raw_key, signature) != armoured:
+        raise Invalid("bad_signature", "the signature is not a canonically encoded Ed25519 SSHSIG")
+    text, key = _public(raw_key)
+    try:
+        key.verify(signature, _signed_data(payload))
+    except InvalidSignature:
+        raise Invalid("bad_signature", "the signature does not match the commit") from None
+    return text

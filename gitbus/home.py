@@ -1,0 +1,65 @@
+"""Where one bus lives on one machine. Every command imports this, so it stays light."""
+
+import fcntl
+import os
+import sys
+
+from gitbus.errors import Refused
+
+# The smallest sun_path among supported systems, with room to spare.
+_MAX_SOCKET_PATH = 100
+
+
+class Home:
+    def __init__(self, path: str | os.PathLike[str] | None = None) -> None:
+        chosen = path or os.environ.get("GITBUS_HOME") or _default_path()
+        self.path = os.path.realpath(os.path.expanduser(chosen))
+        self.repository = self.file("bus.git")
+        self.index = self.file("index.sqlite")
+        self.keys = self.file("keys")
+        self.config = self.file("config.yaml")
+        self.log = self.file("committer.log")
+        self.lock = self.file("committer.lock")
+        self.machine_file = self.file("machine-id")
+        self.bus_file = self.file("bus-id")  # written last by init and connect: the bus exists once it does
+
+    def file(self, name: str) -> str:
+        return os.path.join(self.path, name)
+
+    def bus_id(self) -> str:
+        try:
+            with open(self.bus_file, encoding="ascii") as file:
+                return file.read().strip()
+        except (FileNotFoundError, NotADirectoryError):
+            raise Refused(
+                "no_bus",
+                f"There is no bus in {self.path}. Set GITBUS_HOME, or run: gitbus init, or gitbus connect TOKEN",
+            ) from None
+
+    def try_lock(self) -> int | None:
+        """Become the committer: returns the descriptor that holds the lock, or None if it is taken."""
+        descriptor = os.open(self.lock, os.O_RDWR | os.O_CREAT, 0o600)
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            os.close(descriptor)
+            return None
+        return descriptor
+
+    def socket_path(self) -> str:
+        path = self.file("committer.sock")
+        if len(os.fsencode(path)) <= _MAX_SOCKET_PATH:
+            return path
+        # Not TMPDIR, which differs between the processes that must meet here.
+        directory = f"/tmp/gitbus-{os.getuid()}"
+        os.makedirs(directory, 0o700, exist_ok=True)
+        found = os.lstat(directory)
+        if found.st_uid != os.getuid() or found.st_mode & 0o077:
+            raise Refused("unsafe_directory", f"{directory} is not private to you. Use a shorter GITBUS_HOME.")
+        lock = os.stat(self.lock)
+        return f"{directory}/{lock.st_dev:x}-{lock.st_ino:x}.sock"
+
+
+def _default_path() -> str:
+    usual = "~/Library/Application Support" if sys.platform == "darwin" else "~/.local/share"
+    return os.path.join(os.environ.get("XDG_DATA_HOME") or usual, "gitbus", "default")

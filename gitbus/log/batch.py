@@ -1,0 +1,138 @@
+"""One all-at-once change to the channels.
+
+It reaches disk in this order: objects, refs (the commit point), index. A crash before the refs
+leaves only unreachable objects; a crash after them is replayed into the index at the next start.
+
+When a channel has several heads, its ref is a provisional merge of them. New mail builds on this
+machine's own head instead, so that merge can be replaced until the remote has it.
+"""
+
+import time
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, NamedTuple
+
+from gitbus.format import message as message_format
+from gitbus.format import objects, order, records
+from gitbus.format.message import Message
+from gitbus.format.objects import EMPTY_TREE, Object, Signer
+from gitbus.format.records import Mark
+from gitbus.store.refs import Move
+from gitbus.store.repository import HEADS
+from gitbus.trust.addressing import Routing
+from gitbus.trust.judge import Verdict
+from gitbus_registry.entries import Agent
+
+from .indexer import BITS, Indexer, marks_on
+
+if TYPE_CHECKING:
+    from .bus import Bus
+
+
+class Branch(NamedTuple):
+    heads: tuple[str, ...]  # the first descends from whatever this machine last wrote
+    ref: str | None
+
+
+NO_BRANCH = Branch((), None)
+_EMPTY_TREE_OBJECT = objects.make("tree", b"")
+
+
+class Batch:
+    def __init__(self, bus: "Bus") -> None:
+        self.bus = bus
+        self.index = Indexer(bus.db)
+        self.clock = bus.clock
+        self.heads: dict[str, tuple[str, ...]] = {}
+        # Branches whose refs are already ahead of the index, and must stay where they are.
+        self.catching_up: set[str] = set()
+        self._objects: dict[str, Object] = {}
+
+    def read(self, object_id: str, kind: str) -> bytes | None:
+        found = self._objects.get(object_id)
+        return found.data if found else self.bus.repository.read(object_id, kind)
+
+    def size(self, object_id: str, kind: str) -> int | None:
+        found = self._objects.get(object_id)
+        return len(found.data) if found else self.bus.repository.size(object_id, kind)
+
+    def heads_of(self, branch: str) -> tuple[str, ...]:
+        return self.heads.get(branch, self.bus.branches.get(branch, NO_BRANCH).heads)
+
+    def append_message(self, message: Message, sender: Agent, routing: Routing, signer: Signer) -> Verdict:
+        self.clock = message.clock = order.next_clock(self.clock, int(time.time() * 1000))
+        message.registry = self.bus.registry_head
+        text, tree = message_format.encode(message)
+        self._objects.update((item.id, item) for item in tree)
+        verdict = self._sign(signer, tree[-1].id if tree else EMPTY_TREE, self.heads_of(message.channel)[:1], text)
+        verdict.message, verdict.sender, verdict.routing = message, sender, routing
+        self.add(message.channel, verdict, fresh=True)
+        return verdict
+
+    def append_marks(self, marks: Iterable[Mark]) -> None:
+        """Marks that exist already, or whose agent has left this machine, are dropped."""
+        local = {agent.id for agent in self.bus.local_agents()}
+        new = [
+            mark
+            for mark in dict.fromkeys(marks)
+            if mark.agent in local and not marks_on(self.bus.db, mark.message).get(mark.agent, 0) & BITS[mark.mark]
+        ]
+        if not new:
+            return
+        signer, branch = self.bus.signer(self.bus.machine), f"receipts/{self.bus.machine.name}"
+        for start in range(0, len(new), records.MAX_MARKS):
+            some = new[start : start + records.MAX_MARKS]
+            text = records.receipts_text(branch, self.bus.registry_head, some)
+            verdict = self._sign(signer, EMPTY_TREE, self.heads_of(branch)[:1], text)
+            verdict.marks = some
+            self.add(branch, verdict, fresh=True)
+
+    def add(self, branch: str, verdict: Verdict, synced: bool = False, fresh: bool = False) -> None:
+        """Take in a commit whose parents the branch already has."""
+        self.index.add(branch, verdict, synced, fresh)
+        heads = self.heads_of(branch)
+        others = [head for head in heads if head not in verdict.parents]
+        extends_own = not heads or heads[0] in verdict.parents
+        self.heads[branch] = (verdict.id, *others) if extends_own else (*others, verdict.id)
+        if verdict.message and verdict.sender and not fresh:
+            clock = verdict.message.clock
+            ours = verdict.sender.machine == self.bus.machine_id
+            heard = order.clock_after_receiving(self.clock, clock, int(time.time() * 1000))
+            self.clock = max(self.clock, clock) if ours else heard
+
+    def commit(self) -> None:
+        bus = self.bus
+        self.index.finish()
+        changed, moves = {}, {}
+        for branch, heads in self.heads.items():
+            old = bus.branches.get(branch, NO_BRANCH).ref
+            new = old if branch in self.catching_up else self._join(branch, heads)
+            changed[branch] = Branch(heads, new)
+            if new and new != old:
+                moves[HEADS + branch] = Move(old, new)
+        rows = [(branch, " ".join(heads), ref) for branch, (heads, ref) in changed.items()]
+        bus.db.executemany("INSERT OR REPLACE INTO branches VALUES (?, ?, ?)", rows)
+        if self.clock != bus.clock:
+            bus.db.execute("UPDATE meta SET value = ? WHERE name = 'clock'", (self.clock,))
+        if self._objects:
+            # libgit2 pretends that the empty tree always exists, but `git fsck` wants the object.
+            empty_tree = [] if bus.has_empty_tree else [_EMPTY_TREE_OBJECT]
+            bus.repository.write([*empty_tree, *self._objects.values()])
+            bus.has_empty_tree = True
+        bus.repository.move_refs(moves)
+        for branch in (branch for branch, (heads, _) in changed.items() if not heads):
+            bus.repository.delete_ref(HEADS + branch)
+        bus.db.execute("COMMIT")
+        bus.branches = {**bus.branches, **changed}
+        bus.clock = self.clock
+
+    def _join(self, branch: str, heads: tuple[str, ...]) -> str | None:
+        if len(heads) < 2:
+            return heads[0] if heads else None
+        signer = self.bus.keys.signer(self.bus.machine)
+        return self._sign(signer, EMPTY_TREE, heads, records.merge_text(branch, self.bus.registry_head)).id
+
+    def _sign(self, signer: Signer, tree: str, parents: tuple[str, ...], text: bytes) -> Verdict:
+        date = int(time.time())
+        commit = objects.make_commit(signer, date, tree, parents, text)
+        self._objects[commit.id] = commit
+        return Verdict(commit.id, parents, public=signer.key.public, date=date)

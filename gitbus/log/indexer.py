@@ -1,0 +1,159 @@
+"""Turns verdicts into index rows. Receipts, replies and their messages may arrive in any order."""
+
+import sqlite3
+from collections.abc import Iterable
+
+from gitbus.format import order, records
+from gitbus.format.message import EXPECTS_ANSWER, Message
+from gitbus.format.records import Mark
+from gitbus.trust.judge import Verdict
+
+MARKS = (records.DELIVERED, records.READ, records.RELEASED, records.WAKING, records.WOKEN, records.WAKE_FAILED)
+BITS = {mark: 1 << shift for shift, mark in enumerate(MARKS)}
+WAKE_TRIED = BITS[records.WOKEN] | BITS[records.WAKE_FAILED]
+
+_INSERT = f"INSERT OR REPLACE INTO commits VALUES ({', '.join('?' * 20)})"
+_NO_MESSAGE = (None,) * 10
+
+
+def short_key(public: str) -> str:
+    return public[-22:]
+
+
+class Indexer:
+    """Works inside one open transaction."""
+
+    def __init__(self, db: sqlite3.Connection) -> None:
+        self.db = db
+        self.topics: set[str] = set()
+        self._positions: dict[tuple[str, str], int] = {}
+        self._reorder_from: list[int] = []
+        self._arrival = db.execute("SELECT max(arrival) FROM commits WHERE arrival IS NOT NULL").fetchone()[0] or 0
+
+    def add(self, branch: str, verdict: Verdict, synced: bool, fresh: bool = False, seq: int | None = None) -> None:
+        """`fresh`: just written here, so nothing can refer to it. `seq`: its row, if it was pending."""
+        message, sender, routing = verdict.message, verdict.sender, verdict.routing
+        cause = message.in_reply_to if message else None
+        position = self._position(branch, verdict.parents, cause, message.clock if message else None)
+        self._positions[branch, verdict.id] = position
+        signer = verdict.public and short_key(verdict.public)
+        parents = " ".join(verdict.parents)
+        row = (seq, verdict.id, branch, parents, position, synced, verdict.reason, verdict.awaits, signer, verdict.date)
+        if seq is not None:
+            self._reorder_from.append(seq)
+        if not (message and sender and routing):
+            self.db.execute(_INSERT, row + _NO_MESSAGE)
+            for mark in verdict.marks:
+                self._add_mark(mark)
+            return
+
+        digest = message.digest()
+        shown = fresh or self._is_first_copy(verdict.id, message, sender.id, digest)
+        bits = {} if fresh else marks_on(self.db, verdict.id)
+        released = any(found & BITS[records.RELEASED] for found in bits.values())
+        held = routing.held if shown and not released else None
+        self._arrival += 1
+        identity = (self._arrival if shown else None, message.clock, sender.id, message.key, digest, message.act)
+        seq = self.db.execute(_INSERT, (*row, *identity, cause, message.thread, message.urgent, held)).lastrowid
+        if not fresh:
+            late = "SELECT seq FROM commits WHERE cause = ? AND position <= ?"
+            self._reorder_from += [found for (found,) in self.db.execute(late, (verdict.id, position))]
+        if not shown:
+            return
+        for recipient in routing.recipients:
+            known = bits.get(recipient.id, 0)
+            if not known & BITS[records.READ]:
+                undelivered = recipient.machine != sender.machine and not known & BITS[records.DELIVERED]
+                unread = (recipient.id, seq, undelivered, not known & BITS[records.WOKEN])
+                self.db.execute("INSERT INTO unread VALUES (?, ?, ?, ?)", unread)
+                self.topics.add(recipient.id)
+        if message.act in EXPECTS_ANSWER:
+            answered = set() if fresh else answerers(self.db, verdict.id)
+            waiting = [(recipient.id, seq) for recipient in routing.recipients if recipient.id not in answered]
+            self.db.executemany("INSERT INTO unanswered VALUES (?, ?)", waiting)
+        if cause and message.act != "agree":
+            self.db.execute(
+                "DELETE FROM unanswered WHERE agent = ? AND seq IN (SELECT seq FROM commits WHERE id = ?)",
+                (sender.id, cause),
+            )
+        if held:
+            self.topics.add("*held")
+
+    def hide(self, seq: int) -> None:
+        self.db.execute("UPDATE commits SET arrival = NULL, held = NULL WHERE seq = ?", (seq,))
+        self.db.execute("DELETE FROM unread WHERE seq = ?", (seq,))
+        self.db.execute("DELETE FROM unanswered WHERE seq = ?", (seq,))
+
+    def mark_synced(self, branch: str, tips: Iterable[str]) -> None:
+        stack = list(tips)
+        while stack:
+            commit = (stack.pop(), branch)
+            unsynced = "SELECT seq, parents FROM commits WHERE id = ? AND branch = ? AND +synced = 0"
+            if row := self.db.execute(unsynced, commit).fetchone():
+                self.db.execute("UPDATE commits SET synced = 1 WHERE seq = ?", row[:1])
+                stack += row[1].split()
+
+    def finish(self) -> None:
+        """Correct the positions that a late arrival has put out of date."""
+        while self._reorder_from:
+            start, self._reorder_from, self._positions = min(self._reorder_from), [], {}
+            later = "SELECT seq, id, branch, parents, cause, clock, position FROM commits WHERE seq >= ? ORDER BY seq"
+            for seq, commit, branch, parents, cause, clock, was in self.db.execute(later, (start,)).fetchall():
+                position = self._positions[branch, commit] = self._position(branch, parents.split(), cause, clock)
+                if position != was:
+                    self.db.execute("UPDATE commits SET position = ? WHERE seq = ?", (position, seq))
+                    passed = self.db.execute("SELECT seq FROM commits WHERE cause = ? AND seq < ?", (commit, seq))
+                    self._reorder_from += [found for (found,) in passed]
+
+    def _position(self, branch: str, parents: Iterable[str], cause: str | None, clock: int | None) -> int:
+        earlier = []
+        for parent in parents:
+            if (branch, parent) not in self._positions:
+                query = "SELECT position FROM commits WHERE id = ? AND branch = ?"
+                self._positions[branch, parent] = self.db.execute(query, (parent, branch)).fetchone()[0]
+            earlier.append(self._positions[branch, parent])
+        if cause:
+            query = "SELECT position FROM commits WHERE id = ? AND clock IS NOT NULL"
+            earlier += self.db.execute(query, (cause,)).fetchone() or ()
+        return order.position(clock, earlier)
+
+    def _is_first_copy(self, commit: str, message: Message, sender: str, digest: str) -> bool:
+        """A retry from a restored backup can store one key twice. The lower (clock, id) is the message."""
+        twin = self.db.execute(
+            "SELECT clock, id, seq FROM commits "
+            "WHERE key = ? AND sender = ? AND branch = ? AND digest = ? AND arrival IS NOT NULL",
+            (message.key, sender, message.channel, digest),
+        ).fetchone()
+        if twin and twin[:2] < (message.clock, commit):
+            return False
+        if twin:
+            self.hide(twin[2])
+        return True
+
+    def _add_mark(self, mark: Mark) -> None:
+        if mark.mark not in BITS:
+            return
+        self.db.execute(
+            "INSERT INTO marks VALUES (?1, ?2, ?3) ON CONFLICT DO UPDATE SET bits = bits | ?3",
+            (mark.message, mark.agent, BITS[mark.mark]),
+        )
+        row = "agent = ? AND seq IN (SELECT seq FROM commits WHERE id = ?)"
+        if mark.mark == records.READ:
+            self.db.execute(f"DELETE FROM unread WHERE {row}", mark[1:])
+        elif mark.mark == records.DELIVERED:
+            self.db.execute(f"UPDATE unread SET undelivered = 0 WHERE {row}", mark[1:])
+        elif mark.mark == records.WOKEN:
+            self.db.execute(f"UPDATE unread SET unwoken = 0 WHERE {row}", mark[1:])
+        elif mark.mark == records.RELEASED:
+            self.db.execute("UPDATE commits SET held = NULL WHERE id = ?", (mark.message,))
+            readers = "SELECT agent FROM unread WHERE seq IN (SELECT seq FROM commits WHERE id = ?)"
+            self.topics.update(agent for (agent,) in self.db.execute(readers, (mark.message,)))
+
+
+def marks_on(db: sqlite3.Connection, message: str) -> dict[str, int]:
+    return dict(db.execute("SELECT agent, bits FROM marks WHERE message = ?", (message,)))
+
+
+def answerers(db: sqlite3.Connection, message: str) -> set[str]:
+    query = "SELECT sender FROM commits WHERE cause = ? AND act != 'agree' AND arrival IS NOT NULL"
+    return {sender for (sender,) in db.execute(query, (message,))}

@@ -1,0 +1,87 @@
+"""Advancing a local ledger, and what follows when the registry changes."""
+
+import logging
+from collections.abc import Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from gitbus.format import Invalid, order
+from gitbus.format.branches import REGISTRY
+from gitbus.store import durable
+from gitbus.store.repository import HEADS
+from gitbus.trust.judge import Judge
+from gitbus.trust.ledger import Ledger, Record
+from gitbus_registry.entries import Accepted
+from gitbus_registry.state import ALLOWED_SIGNERS, State
+
+from .events import REGISTRY_CHANGED
+from .indexer import short_key
+
+if TYPE_CHECKING:
+    from .bus import Bus
+
+logger = logging.getLogger(__name__)
+
+
+def adopt(bus: "Bus", ledger: Ledger[Any], tip: str, found: Mapping[str, Record]) -> None:
+    with bus.lock:
+        before, advanced = ledger.head, tip != ledger.tip
+        if bus.repository.ref(HEADS + ledger.branch) != tip:
+            bus.repository.set_ref(HEADS + ledger.branch, tip)
+        with bus.transaction():
+            ledger.adopt(tip, found)
+            rows = [(ledger.branch, id, " ".join(r.parents), " ".join(r.heads), r.reason) for id, r in found.items()]
+            bus.db.executemany("INSERT OR REPLACE INTO ledger VALUES (?, ?, ?, ?, ?)", rows)
+            if advanced:
+                bus.db.execute("INSERT OR REPLACE INTO branches VALUES (?1, ?2, ?2)", (ledger.branch, tip))
+            bus.ledgers = {**getattr(bus, "ledgers", {}), ledger.branch: ledger}
+            if ledger.branch == REGISTRY:
+                _use_registry(bus, ledger)
+                if before and advanced and _disowns_indexed_commits(bus, ledger.state_at(before)):
+                    logger.warning("rebuilding the index: a key has ended without some of its commits")
+                    return bus.rebuild()
+            bus.db.execute("COMMIT")
+        bus.events.publish([REGISTRY_CHANGED] if ledger.branch == REGISTRY else [])
+
+
+def last_commits(bus: "Bus", public: str) -> Accepted:
+    """By branch, the fewest commits whose history holds everything valid that this key signed."""
+    signed: dict[str, list[str]] = {}
+    query = "SELECT branch, id FROM commits WHERE signer = ? ORDER BY seq DESC"
+    for branch, commit in bus.query(query, (short_key(public),)):
+        signed.setdefault(branch, []).append(commit)
+    accepted = {}
+    for branch, commits in signed.items():
+        last: list[str] = []
+        covered: set[str] = set()
+        for commit in commits:
+            if commit not in covered:
+                last.append(commit)
+                covered.update(list(order.parents_first([commit], bus.repository.parents, covered.__contains__)))
+        accepted[branch] = tuple(last)
+    return accepted
+
+
+def _use_registry(bus: "Bus", registry: Ledger[State]) -> None:
+    assert registry.head
+    bus.registry, bus.registry_head, bus.state = registry, registry.head, registry.state_at(registry.head)
+    # So that `git log --show-signature` works in the repository with no set-up, even after it moves.
+    signers = Path(bus.repository.path, ALLOWED_SIGNERS)
+    if not signers.exists() or signers.read_bytes() != bus.state.files[ALLOWED_SIGNERS]:
+        durable.save(str(signers), bus.state.files[ALLOWED_SIGNERS])
+    bus.repository.configure({"gpg.ssh.allowedSignersFile": str(signers)})
+
+
+def _disowns_indexed_commits(bus: "Bus", before: State) -> bool:
+    judge = Judge(bus.repository, bus.registry)
+    for public, (_, key) in before.keys.items():
+        if key.accepted != bus.state.keys[public][1].accepted:
+            signed = bus.db.execute("SELECT branch, id FROM commits WHERE signer = ?", (short_key(public),))
+            try:
+                for branch, commit in signed.fetchall():
+                    judge.check_not_disowned(branch, commit, public)
+            except Invalid:
+                return True
+            if key.ended:  # a repair changed what an ended key is good for
+                return True
+    return False

@@ -1,0 +1,77 @@
+"""Which messages: unread, unanswered, history and new arrivals."""
+
+from collections.abc import Sequence
+
+from gitbus.format import records
+from gitbus_registry.entries import Agent
+
+from .bus import Bus
+from .indexer import BITS
+from .views import COLUMNS, Row
+
+_ORDER = "position, clock, id"
+_SHOWN = "FROM commits WHERE arrival IS NOT NULL"
+
+
+def unread_source(agent: Agent) -> str:
+    """A subquery of the seqs that ?1 has not read. Held mail is the humans' until it is released."""
+    own = "SELECT seq FROM unread JOIN commits USING (seq) WHERE agent = ?1 AND held IS NULL"
+    if not agent.human:
+        return own
+    return (
+        f"{own} UNION SELECT seq FROM commits INDEXED BY held WHERE held IS NOT NULL AND NOT EXISTS "
+        f"(SELECT 1 FROM marks WHERE message = id AND agent = ?1 AND bits & {BITS[records.READ]})"
+    )
+
+
+def unread_count(bus: Bus, agent: Agent) -> int:
+    count: int = bus.query(f"SELECT count(*) FROM ({unread_source(agent)})", (agent.id,))[0][0]
+    return count
+
+
+def unread(bus: Bus, agent: Agent, limit: int | None = None) -> list[Row]:
+    return _urgent_first(bus, unread_source(agent), agent, limit)
+
+
+def unanswered(bus: Bus, agent: Agent) -> list[Row]:
+    source = "SELECT seq FROM unanswered JOIN commits USING (seq) WHERE agent = ?1 AND held IS NULL"
+    return _urgent_first(bus, source, agent, None)
+
+
+def _urgent_first(bus: Bus, source: str, agent: Agent, limit: int | None) -> list[Row]:
+    query = f"SELECT {COLUMNS} FROM commits WHERE seq IN ({source}) ORDER BY urgent DESC, {_ORDER} LIMIT ?2"
+    return [Row(*row) for row in bus.query(query, (agent.id, -1 if limit is None else limit))]
+
+
+def history_start(bus: Bus, branch: str | None, last: int) -> list[int | str] | None:
+    """The cursor after which only the last messages remain."""
+    where, parameters = _on_branch(branch)
+    query = f"SELECT {_ORDER} {_SHOWN} {where} ORDER BY position DESC, clock DESC, id DESC LIMIT 1 OFFSET ?"
+    return next((list(row) for row in bus.query(query, (*parameters, last))), None)
+
+
+def history(
+    bus: Bus, branch: str | None, after: Sequence[int | str] | None, limit: int
+) -> list[tuple[Row, list[int | str]]]:
+    """One page of the transcript, each row with the cursor that follows it."""
+    where, parameters = _on_branch(branch)
+    query = f"SELECT {_ORDER}, {COLUMNS} {_SHOWN} {where} AND ({_ORDER}) > (?, ?, ?) ORDER BY {_ORDER} LIMIT ?"
+    return [(Row(*row[3:]), list(row[:3])) for row in bus.query(query, (*parameters, *(after or (-1, 0, "")), limit))]
+
+
+def thread(bus: Bus, first: str) -> list[Row]:
+    query = f"SELECT {COLUMNS} FROM commits WHERE (id = ?1 OR thread = ?1) AND +arrival IS NOT NULL ORDER BY {_ORDER}"
+    return [Row(*row) for row in bus.query(query, (first,))]
+
+
+def last_arrival(bus: Bus) -> int:
+    return int(bus.query(f"SELECT max(arrival) {_SHOWN}")[0][0] or 0)
+
+
+def arrivals(bus: Bus, branch: str | None, after: int, limit: int) -> list[tuple[int, Row]]:
+    query = f"SELECT arrival, {COLUMNS} {_SHOWN} AND arrival > ?1 AND (?2 IS NULL OR +branch = ?2) ORDER BY arrival"
+    return [(row[0], Row(*row[1:])) for row in bus.query(f"{query} LIMIT ?3", (after, branch, limit))]
+
+
+def _on_branch(branch: str | None) -> tuple[str, tuple[str, ...]]:
+    return ("AND branch = ?", (branch,)) if branch else ("", ())

@@ -1,0 +1,63 @@
+"""Reconciles the index with git: at start, after a failed write, and when a ref was moved from outside."""
+
+import logging
+from typing import TYPE_CHECKING, Any
+
+from gitbus.errors import Refused
+from gitbus.format import branches
+from gitbus.store.repository import HEADS
+from gitbus.trust.ledger import Ledger, Record
+from gitbus.trust.registry import registry_ledger
+
+from . import intake, ledgers
+from .batch import NO_BRANCH, Branch
+
+if TYPE_CHECKING:
+    from .bus import Bus
+
+logger = logging.getLogger(__name__)
+
+
+def load(bus: "Bus") -> None:
+    meta = dict(bus.db.execute("SELECT name, value FROM meta"))
+    bus.generation, bus.clock = meta["generation"], max(meta["clock"], getattr(bus, "clock", 0))
+    rows = bus.db.execute("SELECT branch, heads, ref FROM branches")
+    indexed = {branch: Branch(tuple(heads.split()), ref) for branch, heads, ref in rows}
+    on_disk = bus.repository.refs(HEADS)
+    differing = {
+        name
+        for name in indexed.keys() | on_disk.keys()
+        if indexed.get(name, NO_BRANCH).ref != on_disk.get(name) or name in meta
+    }
+    heads = (head for name in differing for head in indexed.get(name, NO_BRANCH).heads)
+    if not all(bus.repository.size(head, "commit") for head in heads):
+        logger.warning("rebuilding the index: it lists commits that the repository lacks")
+        return bus.rebuild()
+
+    channels = sorted(name for name in differing if branches.is_channel(name))
+    bus.branches = {
+        name: Branch(indexed.get(name, NO_BRANCH).heads, on_disk.get(name))
+        for name in filter(branches.is_channel, indexed.keys() | on_disk.keys())
+    }
+    registry = registry_ledger(bus.repository, bus.id)
+    _load_ledger(bus, registry, indexed.get(registry.branch, NO_BRANCH).ref, on_disk.get(registry.branch))
+    if bus.generation == meta["generation"]:  # otherwise an ended key has just caused a rebuild
+        intake.catch_up(bus, {name: on_disk.get(name) for name in channels})
+
+
+def _load_ledger(bus: "Bus", ledger: Ledger[Any], indexed_tip: str | None, disk_tip: str | None) -> None:
+    rows = bus.db.execute("SELECT id, parents, heads, reason FROM ledger WHERE branch = ?", (ledger.branch,))
+    ledger.records = {id: Record(tuple(p.split()), tuple(h.split()), reason) for id, p, h, reason in rows}
+    ledger.tip = indexed_tip
+    found = ledger.examine(disk_tip) if disk_tip else {}
+    if disk_tip and ledger.continues(disk_tip, found) and {**ledger.records, **found}[disk_tip].heads:
+        ledgers.adopt(bus, ledger, disk_tip, found)
+    elif indexed_tip:
+        logger.warning("%s was moved back from outside; restoring it", ledger.branch)
+        ledgers.adopt(bus, ledger, indexed_tip, {})
+    else:
+        raise Refused(
+            "bad_registry",
+            f"The {ledger.branch} branch in {bus.repository.path} is missing, forked or another bus's. "
+            "Restore it from the remote or a backup.",
+        )

@@ -1,0 +1,26 @@
+"""The JSON lines between a client and the committer. docs/architecture.md describes them."""
+
+import json
+from typing import Any
+
+from gitbus.errors import BY_EXIT_CODE, Error
+
+PROTOCOL = 1
+MAX_LINE_BYTES = 64 * 1024 * 1024
+STATES = ("stored", "synced", "delivered", "read", "answered")
+
+Json = dict[str, Any]
+
+_encode = json.JSONEncoder(separators=(",", ":")).encode
+
+
+def to_line(document: Json) -> bytes:
+    return _encode(document).encode() + b"\n"
+
+
+def failure(error: Error) -> Json:
+    return {"error": error.to_json(), "exit": error.exit_code}
+
+
+def error_from(response: Json) -> Error:
+    return BY_EXIT_CODE.get(response["exit"], Error)(**response["error"])

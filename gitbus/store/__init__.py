@@ -1,0 +1,1 @@
+"""What one machine keeps on disk: the repository, its keys, its configuration and the index."""

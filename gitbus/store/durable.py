@@ -1,0 +1,59 @@
+"""Getting bytes and names onto stable storage. A name is durable only once its directory is flushed."""
+
+import contextlib
+import fcntl
+import os
+import sys
+
+
+def flush(descriptor: int) -> None:
+    if sys.platform == "darwin":  # where fsync stops at the drive's cache
+        fcntl.fcntl(descriptor, fcntl.F_FULLFSYNC)
+    else:
+        os.fsync(descriptor)
+
+
+def flush_path(path: str) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        flush(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def write_new(path: str, data: bytes, mode: int, flushed: bool = True) -> None:
+    """Create a file that must not exist. On failure, none is left."""
+    descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode)
+    try:
+        rest = memoryview(data)
+        while rest:
+            rest = rest[os.write(descriptor, rest) :]
+        if flushed:
+            flush(descriptor)
+    except BaseException:
+        remove(path)
+        raise
+    finally:
+        os.close(descriptor)
+
+
+def save(path: str, data: bytes) -> None:
+    """Replace a private file. A crash leaves the old content or the new."""
+    temporary = f"{path}.new"
+    remove(temporary)
+    write_new(temporary, data, 0o600)
+    os.rename(temporary, path)
+    flush_path(os.path.dirname(path))
+
+
+def make_directory(path: str) -> None:
+    if not os.path.isdir(path):
+        make_directory(os.path.dirname(path))
+        with contextlib.suppress(FileExistsError):
+            os.mkdir(path, 0o700)
+        flush_path(os.path.dirname(path))
+
+
+def remove(path: str) -> None:
+    with contextlib.suppress(FileNotFoundError):
+        os.unlink(path)

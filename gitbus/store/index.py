@@ -1,0 +1,72 @@
+"""The SQLite index. Everything in it comes from git, so a damaged or outdated one is simply deleted."""
+
+import secrets
+import sqlite3
+
+from . import durable
+
+_VERSION = 1
+_SCHEMA = """
+CREATE TABLE meta (name TEXT PRIMARY KEY, value) WITHOUT ROWID;
+-- heads: the commits that have no child yet. ref: the branch's tip, a merge of them if there are several.
+CREATE TABLE branches (branch TEXT PRIMARY KEY, heads TEXT, ref TEXT) WITHOUT ROWID;
+CREATE TABLE ledger (branch TEXT, id TEXT, parents TEXT, heads TEXT, reason TEXT, UNIQUE (branch, id));
+
+-- Every commit on every channel. A commit's parents always have a lower seq.
+CREATE TABLE commits (
+    seq INTEGER PRIMARY KEY, id TEXT, branch TEXT, parents TEXT, position INTEGER, synced INTEGER,
+    reason TEXT, awaits TEXT, signer TEXT, date INTEGER,
+    -- Valid messages only. arrival is NULL for the second copy of one key.
+    arrival INTEGER, clock INTEGER, sender TEXT, key TEXT, digest TEXT, act TEXT,
+    cause TEXT, thread TEXT, urgent INTEGER, held TEXT,
+    UNIQUE (id, branch)
+);
+CREATE INDEX by_arrival ON commits (arrival) WHERE arrival IS NOT NULL;
+CREATE INDEX by_order ON commits (position) WHERE arrival IS NOT NULL;
+CREATE INDEX by_branch ON commits (branch, position) WHERE arrival IS NOT NULL;
+CREATE INDEX by_key ON commits (key, sender, branch) WHERE arrival IS NOT NULL;
+CREATE INDEX by_cause ON commits (cause) WHERE cause IS NOT NULL;
+CREATE INDEX by_thread ON commits (thread) WHERE thread IS NOT NULL;
+CREATE INDEX held ON commits (seq) WHERE held IS NOT NULL;
+CREATE INDEX unsynced ON commits (branch) WHERE synced = 0;
+CREATE INDEX doubted ON commits (awaits) WHERE reason IS NOT NULL;
+
+CREATE TABLE marks (message TEXT, agent TEXT, bits INTEGER, PRIMARY KEY (message, agent)) WITHOUT ROWID;
+CREATE TABLE unread (
+    agent TEXT, seq INTEGER, undelivered INTEGER, unwoken INTEGER, PRIMARY KEY (agent, seq)
+) WITHOUT ROWID;
+CREATE INDEX undelivered ON unread (agent) WHERE undelivered = 1;
+CREATE INDEX unwoken ON unread (agent) WHERE unwoken = 1;
+CREATE TABLE unanswered (agent TEXT, seq INTEGER, PRIMARY KEY (agent, seq)) WITHOUT ROWID;
+"""
+
+
+def open_index(path: str) -> sqlite3.Connection:
+    db = sqlite3.connect(path, isolation_level=None, check_same_thread=False)
+    try:
+        # NORMAL can lose the last transactions in a power cut, which the next start replays from git.
+        db.executescript("PRAGMA locking_mode=EXCLUSIVE; PRAGMA journal_mode=WAL; PRAGMA synchronous=NORMAL;")
+        [version] = db.execute("PRAGMA user_version").fetchone()
+        if version == 0:
+            db.executescript(
+                f"BEGIN; {_SCHEMA} INSERT INTO meta VALUES ('generation', '{secrets.token_hex(4)}'), ('clock', 0);"
+                f"PRAGMA user_version={_VERSION}; COMMIT;"
+            )
+        elif version != _VERSION:
+            raise sqlite3.DatabaseError("the index was written by another version")
+    except BaseException:
+        db.close()
+        raise
+    return db
+
+
+def delete_index(path: str) -> None:
+    for suffix in ("-wal", "-shm", "-journal", ""):
+        durable.remove(path + suffix)
+
+
+def is_damage(error: sqlite3.Error) -> bool:
+    """Whether rebuilding would help, as it would not for a full disk."""
+    kind = getattr(error, "sqlite_errorcode", sqlite3.SQLITE_CORRUPT) & 0xFF
+    damaged = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_ERROR)
+    return isinstance(error, sqlite3.DatabaseError) and kind in damaged

@@ -1,0 +1,69 @@
+"""Moves refs by compare-and-swap, with git's own lock files, flushing a whole batch together."""
+
+import contextlib
+import os
+import time
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import NamedTuple
+
+from . import durable
+
+# Git holds a ref's lock for milliseconds. One this old has lost its owner.
+_STALE_LOCK_S = 2.0
+
+
+class Move(NamedTuple):
+    old: str | None
+    new: str
+
+
+class RefMoved(Exception):
+    """Something other than the committer changed a ref."""
+
+
+def move(root: str, moves: Mapping[str, Move], current: Callable[[str], str | None]) -> None:
+    """Every ref is locked, checked and written before any moves, so a full disk moves none."""
+    locked: list[str] = []
+    try:
+        for ref, (old, new) in moves.items():
+            _lock(f"{root}/{ref}", new)
+            locked.append(f"{root}/{ref}")
+            if current(ref) != old:
+                raise RefMoved(ref)
+        for path in locked:
+            durable.flush_path(f"{path}.lock")
+        directories = {os.path.dirname(path) for path in locked}
+        while locked:
+            os.rename(f"{locked[-1]}.lock", locked[-1])
+            locked.pop()
+    finally:
+        for path in locked:
+            durable.remove(f"{path}.lock")
+    for directory in directories:
+        durable.flush_path(directory)
+
+
+def _lock(path: str, new: str) -> None:
+    patience = time.monotonic() + _STALE_LOCK_S
+    while True:
+        try:
+            return durable.write_new(f"{path}.lock", f"{new}\n".encode(), 0o644, flushed=False)
+        except FileNotFoundError:  # a new kind of branch, or packing refs removed the empty directory
+            durable.make_directory(os.path.dirname(path))
+        except FileExistsError:
+            if time.monotonic() > patience:
+                durable.remove(f"{path}.lock")
+            time.sleep(0.002)
+
+
+def clear_stale_locks(root: str) -> None:
+    """Run by a new committer. An empty, fresh lock may belong to someone's `git gc`, so it stays."""
+    for lock in [*Path(root).glob("*.lock"), *Path(root, "refs").rglob("*.lock")]:
+        with contextlib.suppress(FileNotFoundError):
+            found = lock.stat()
+            ours = lock.name != "packed-refs.lock" and (found.st_size or "refs/remotes/" in str(lock))
+            if ours or abs(time.time() - found.st_mtime) > _STALE_LOCK_S:
+                lock.unlink()
+    if not os.path.exists(f"{root}/packed-refs.lock"):
+        durable.remove(f"{root}/packed-refs.new")

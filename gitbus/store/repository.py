@@ -1,0 +1,189 @@
+"""A git repository. libgit2 reads it; writes go through `durable`, since libgit2 flushes one file at a time."""
+
+import hashlib
+import itertools
+import os
+import shutil
+import zlib
+from collections.abc import Iterable, Mapping, Sequence
+
+import pygit2
+from pygit2.enums import ObjectType, RepositoryOpenFlag
+
+from gitbus.errors import Refused
+from gitbus.format import objects
+from gitbus.format.branches import REGISTRY
+from gitbus.format.objects import Object
+
+from . import durable, packs, refs
+from .refs import Move
+
+HEADS = "refs/heads/"
+
+_KINDS = {"commit": ObjectType.COMMIT, "tree": ObjectType.TREE, "blob": ObjectType.BLOB}
+# Each loose object costs two flushes, and a pack three in all. But packs must be merged later.
+_MOST_LOOSE = 2
+
+# Unlimited, libgit2 runs out of descriptors and then reports existing objects as missing.
+pygit2.settings.mwindow_file_limit = 64
+pygit2.settings.mwindow_size = 8 * 1024 * 1024
+pygit2.settings.mwindow_mapped_limit = 64 * 1024 * 1024
+pygit2.settings.cache_max_size(8 * 1024 * 1024)
+
+
+def create_bare(path: str, settings: Mapping[str, str], head: str = REGISTRY) -> None:
+    config = pygit2.init_repository(path, bare=True, initial_head=head).config
+    for name, value in {"core.fsync": "all", **settings}.items():
+        config[name] = value
+    for directory, _, files in os.walk(path):
+        for name in [*files, "."]:
+            durable.flush_path(os.path.join(directory, name))
+    durable.flush_path(os.path.dirname(path))
+
+
+class Repository:
+    def __init__(self, path: str) -> None:
+        try:
+            self._git = pygit2.Repository(path, RepositoryOpenFlag.NO_SEARCH)
+        except pygit2.GitError as error:
+            raise Refused("no_repository", f"Cannot open {path} as a git repository: {error}") from None
+        self._odb = self._git.odb
+        self.path = self._git.path.rstrip("/")
+        self._scratch = f"{self.path}/gitbus-tmp"
+        self._scratch_names = itertools.count()
+
+    def reopen(self) -> None:
+        """Let go of packs that a repack has deleted."""
+        self._git = pygit2.Repository(self.path, RepositoryOpenFlag.NO_SEARCH)
+        self._odb = self._git.odb
+
+    def prepare_for_writing(self) -> None:
+        """Clear what a killed committer left. Call with the committer's lock held."""
+        shutil.rmtree(self._scratch, ignore_errors=True)
+        durable.make_directory(self._scratch)
+        refs.clear_stale_locks(self.path)
+        # A killed committer may have renamed these without flushing, and a retry would find them stored.
+        for directory, _, _ in os.walk(f"{self.path}/refs/heads"):
+            durable.flush_path(directory)
+
+    def read(self, object_id: str, kind: str) -> bytes | None:
+        try:
+            found_kind, data = self._odb.read(object_id)
+        except KeyError:
+            return None
+        return data if found_kind == _KINDS[kind] else None
+
+    def size(self, object_id: str, kind: str) -> int | None:
+        try:
+            found_kind, size = self._odb.read_header(object_id)
+        except KeyError:
+            return None
+        return size if found_kind == _KINDS[kind] else None
+
+    def parents(self, commit: str) -> tuple[str, ...]:
+        raw = self.read(commit, "commit")
+        if raw is None:
+            raise OSError(f"commit {commit} is missing from {self.path}")
+        return objects.parents_of(raw)
+
+    def contains(self, tip: str, commit: str) -> bool:
+        return tip == commit or bool(self.size(commit, "commit") and self._git.descendant_of(tip, commit))
+
+    def ref(self, name: str) -> str | None:
+        found = self._git.references.get(name)
+        return str(found.target) if found else None
+
+    def refs(self, prefix: str) -> dict[str, str]:
+        """The refs under a prefix, by the rest of their names."""
+        found = ((ref.raw_name.decode(errors="replace"), ref) for ref in self._git.references.iterator())
+        return {
+            name.removeprefix(prefix): str(ref.raw_target)
+            for name, ref in found
+            if name.startswith(prefix) and isinstance(ref.raw_target, pygit2.Oid)
+        }
+
+    def move_refs(self, moves: Mapping[str, Move]) -> None:
+        refs.move(self.path, moves, self.ref)
+
+    def set_ref(self, name: str, target: str) -> None:
+        self.move_refs({name: Move(self.ref(name), target)})
+
+    def delete_ref(self, name: str) -> None:
+        if self.ref(name):
+            self._git.references.delete(name)
+            durable.flush_path(self.path)
+            if os.path.isdir(directory := os.path.dirname(f"{self.path}/{name}")):
+                durable.flush_path(directory)
+
+    def setting(self, name: str) -> str | None:
+        config = pygit2.Config(f"{self.path}/config")
+        return str(config[name]) if name in config else None
+
+    def configure(self, settings: Mapping[str, str]) -> None:
+        """Change the repository's own config file, all at once."""
+        changed = {name: value for name, value in settings.items() if self.setting(name) != value}
+        if changed:
+            draft = shutil.copyfile(f"{self.path}/config", self._scratch_file())
+            config = pygit2.Config(draft)
+            for name, value in changed.items():
+                config[name] = value
+            durable.flush_path(draft)
+            self._place(draft, f"{self.path}/config")
+
+    def write(self, new: Sequence[Object]) -> None:
+        """Store objects durably."""
+        distinct = list({item.id: item for item in new}.values())
+        if len(distinct) <= _MOST_LOOSE:
+            for item in distinct:
+                data = packs.deflate(objects.header(item.kind, len(item.data)) + item.data)
+                durable.write_new(draft := self._scratch_file(), data, 0o444)
+                self._place(draft, self._loose_path(item.id))
+            return
+        name, pack, index = packs.build(distinct)
+        drafts = {self._scratch_file(): ("pack", pack), self._scratch_file(): ("idx", index)}
+        try:
+            for draft, (_, data) in drafts.items():
+                durable.write_new(draft, data, 0o444)
+            for draft, (suffix, _) in drafts.items():  # the index last: it makes the pack visible
+                os.rename(draft, f"{self.path}/objects/pack/pack-{name}.{suffix}")
+        except OSError:
+            for draft in drafts:
+                durable.remove(draft)
+            raise
+        self.flush_packs()
+
+    def write_blob(self, size: int, chunks: Iterable[bytes]) -> str:
+        """Store a blob durably without holding it in memory."""
+        draft, digest, deflater = self._scratch_file(), hashlib.sha1(), zlib.compressobj(1)
+        try:
+            with open(draft, "xb") as file:
+                for chunk in itertools.chain([objects.header("blob", size)], chunks):
+                    digest.update(chunk)
+                    file.write(deflater.compress(chunk))
+                file.write(deflater.flush())
+                file.flush()
+                durable.flush(file.fileno())
+            self._place(draft, self._loose_path(digest.hexdigest()))
+        finally:
+            durable.remove(draft)
+        return digest.hexdigest()
+
+    def flush_packs(self) -> None:
+        durable.flush_path(f"{self.path}/objects/pack")
+
+    def _scratch_file(self) -> str:
+        return f"{self._scratch}/{next(self._scratch_names)}"
+
+    def _loose_path(self, object_id: str) -> str:
+        return f"{self.path}/objects/{object_id[:2]}/{object_id[2:]}"
+
+    def _place(self, draft: str, path: str) -> None:
+        directory = os.path.dirname(path)
+        while True:
+            try:
+                os.rename(draft, path)
+                return durable.flush_path(directory)
+            except FileNotFoundError:  # repacking removes directories that it has emptied
+                if not os.path.exists(draft):
+                    raise
+                durable.make_directory(directory)

@@ -1,0 +1,1 @@
+"""Everything that touches the remote. None of it holds up a send."""

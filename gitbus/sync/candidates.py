@@ -1,0 +1,39 @@
+"""A ledger commit that is stored here and may or may not have reached the remote.
+
+It is pushed again until the remote takes it or moves on. Meanwhile, keys that it ends sign nothing.
+"""
+
+from gitbus.format import objects
+from gitbus.format.branches import REGISTRY
+from gitbus.log.bus import Bus
+
+_CANDIDATES = "refs/gitbus/candidates/"
+
+
+def propose(bus: Bus, ledger: str, commit: str) -> None:
+    bus.repository.set_ref(_CANDIDATES + ledger, commit)
+
+
+def unsettled(bus: Bus) -> dict[str, str]:
+    return {name: commit for name in bus.ledgers if (commit := bus.repository.ref(_CANDIDATES + name))}
+
+
+def drop(bus: Bus, ledger: str, commit: str) -> None:
+    if ledger in bus.ledgers and bus.repository.ref(_CANDIDATES + ledger) == commit:
+        bus.repository.delete_ref(_CANDIDATES + ledger)
+        guard_keys(bus)
+
+
+def settle(bus: Bus, ledger: str) -> None:
+    """Once the ledger has moved, the candidate is either in it or has lost."""
+    commit = bus.repository.ref(_CANDIDATES + ledger)
+    if commit and next(iter(bus.repository.parents(commit)), None) != bus.ledgers[ledger].tip:
+        drop(bus, ledger, commit)
+
+
+def guard_keys(bus: Bus) -> None:
+    commit, ending = bus.repository.ref(_CANDIDATES + REGISTRY), set()
+    if commit:
+        state = bus.registry.rules.load(objects.tree_and_text(bus.registry.raw(commit))[0])
+        ending = {public for public, (_, key) in state.keys.items() if key.ended}
+    bus.ending_keys = ending

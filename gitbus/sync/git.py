@@ -1,0 +1,65 @@
+"""Runs the git program on the bus's repository, with the user's own configuration but never a prompt."""
+
+import os
+import re
+from collections.abc import Callable
+
+from gitbus_notify import process
+
+DEFAULT_SILENCE_S = 20.0
+_LONGEST_CALL_S = 3600.0
+
+# Variables that aim git at another repository. Hooks and agents' shells often export them.
+_REPOSITORY_VARIABLES = re.compile(
+    r"GIT_(DIR|WORK_TREE|COMMON_DIR|INDEX_FILE|OBJECT_DIRECTORY|ALTERNATE_OBJECT_DIRECTORIES|NAMESPACE|PREFIX|"
+    r"QUARANTINE_PATH|SHALLOW_FILE|GRAFT_FILE|REPLACE_REF_BASE|IMPLICIT_WORK_TREE|CONFIG|DEFAULT_HASH|TRACE.*|"
+    r"CURL_VERBOSE)"
+)
+_NO_PROMPTS = {"GIT_TERMINAL_PROMPT": "0", "GIT_ASKPASS": "", "SSH_ASKPASS_REQUIRE": "never", "GCM_INTERACTIVE": "never"}
+_SETTINGS = {
+    "core.fsync": "all",
+    "core.hooksPath": os.devnull,
+    "gc.auto": "0",
+    "maintenance.auto": "false",
+    # Without it, one new message on a dormant branch makes git list the whole history.
+    "fetch.negotiationAlgorithm": "skipping",
+    # One pack per fetch leaves one directory to flush.
+    "fetch.unpackLimit": "1",
+    # A malformed commit is ours to quarantine. Git would refuse the whole fetch.
+    "fetch.fsckObjects": "false",
+    "fetch.writeCommitGraph": "false",
+    "push.gpgSign": "false",
+    "push.followTags": "false",
+    "color.ui": "false",
+}
+_OPTIONS = [word for name, value in _SETTINGS.items() for word in ("-c", f"{name}={value}")]
+
+
+def environment() -> dict[str, str]:
+    kept = {name: value for name, value in os.environ.items() if not _REPOSITORY_VARIABLES.fullmatch(name)}
+    return {**kept, **_NO_PROMPTS, "LC_ALL": "C"}
+
+
+def network_silence_s() -> float:
+    typed = os.environ.get("GITBUS_NETWORK_TIMEOUT", "")
+    return float(typed) if re.fullmatch(r"[0-9]*\.?[0-9]+", typed) and float(typed) else DEFAULT_SILENCE_S
+
+
+def run(
+    repository: str,
+    *arguments: str,
+    silence_s: float | None = None,
+    limit_s: float = _LONGEST_CALL_S,
+    on_stderr: Callable[[bytes], None] | None = None,
+    cancelled: Callable[[], bool] = lambda: False,
+) -> process.Outcome:
+    """A transfer that reports progress may take long. One that falls silent is ended."""
+    return process.run(
+        ["git", f"--git-dir={repository}", *_OPTIONS, *arguments],
+        env=environment(),
+        cwd="/",
+        limit_s=limit_s,
+        silence_s=silence_s or network_silence_s(),
+        on_stderr=on_stderr,
+        cancelled=cancelled,
+    )

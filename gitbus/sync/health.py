@@ -1,0 +1,57 @@
+"""What `status` knows about syncing. It outlives the committer, so a restart hides no failure."""
+
+import contextlib
+import json
+import logging
+import threading
+import time
+from pathlib import Path
+from typing import Any
+
+from gitbus.store import durable
+
+logger = logging.getLogger(__name__)
+_MOST_INCIDENTS = 50
+
+
+class Health:
+    def __init__(self, path: str) -> None:
+        self._path = path
+        self._lock = threading.Lock()
+        saved: dict[str, Any] = {}
+        with contextlib.suppress(FileNotFoundError, ValueError):
+            saved = json.loads(Path(path).read_bytes())
+        self.last_success: float | None = saved.get("last_success")
+        self.error: str | None = saved.get("error")
+        self.rejected: dict[str, str] = saved.get("rejected", {})
+        self.incidents: list[dict[str, Any]] = saved.get("incidents", [])
+        self.quarantine_seen: int = saved.get("quarantine_seen", 0)
+        self.push_in_doubt: bool = saved.get("push_in_doubt", False)
+
+    def succeeded(self) -> None:
+        self.last_success = time.time()
+        self.failed(None)
+
+    def failed(self, error: str | None) -> None:
+        if error != self.error:
+            logger.warning("sync: %s", error or "working again")
+            self.error = error
+            self.save()
+
+    def set_rejected(self, branch: str, reason: str | None) -> None:
+        if reason != self.rejected.get(branch):
+            others = {name: why for name, why in self.rejected.items() if name != branch}
+            self.rejected = {**others, branch: reason} if reason else others
+            self.save()
+
+    def lost_history(self, branch: str, commit: str) -> None:
+        logger.warning("the remote lost or rewrote %s, which held %s", branch, commit)
+        incident = {"branch": branch, "commit": commit, "at": time.time()}
+        self.incidents = [*self.incidents, incident][-_MOST_INCIDENTS:]
+        self.save()
+
+    def save(self) -> None:
+        public = {name: value for name, value in vars(self).items() if not name.startswith("_")}
+        # A full disk must not turn a report into a second failure.
+        with self._lock, contextlib.suppress(OSError):
+            durable.save(self._path, json.dumps(public).encode())

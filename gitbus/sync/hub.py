@@ -1,0 +1,49 @@
+"""A hub: a bare repository with the scripts from hooks/. Running one needs only git and a shell."""
+
+import os
+from pathlib import Path
+
+from gitbus.errors import Refused
+from gitbus.format.branches import REGISTRY
+from gitbus.store import repository
+from gitbus.store.repository import Repository
+
+RINGS = "rings"
+SCRIPTS = ("pre-receive", "post-receive", "listen")
+HOSTS_WITHOUT_HOOKS = ("github.com", "ssh.github.com", "gitlab.com", "bitbucket.org", "codeberg.org")
+
+_SETTINGS = {
+    "gitbus.hub": "true",
+    # A global core.hooksPath would silently replace ours.
+    "core.hooksPath": "hooks",
+    "receive.fsckObjects": "true",
+    # Git would otherwise start `git maintenance` after every push. post-receive does it now and then.
+    "receive.autogc": "false",
+}
+
+
+def script(name: str) -> bytes:
+    root = Path(__file__).parents[2]
+    in_checkout = (root / "pyproject.toml").exists() and (root / "hooks").is_dir()
+    return (root / ("hooks" if in_checkout else "gitbus_hooks") / name).read_bytes()
+
+
+def create(typed: str) -> str:
+    """Make a hub, or renew the scripts of one that exists. Returns its path."""
+    path = Path(typed).expanduser().resolve()
+    if not path.exists() or (path.is_dir() and not os.listdir(path)):
+        repository.create_bare(str(path), _SETTINGS, REGISTRY)
+    elif not ((path / "objects").is_dir() and Repository(str(path)).setting("gitbus.hub")):
+        raise Refused("exists", f"{path} exists and is not a gitbus hub. Choose a new or empty directory.")
+    for directory in (RINGS, "hooks"):
+        (path / directory).mkdir(exist_ok=True)
+    (path / RINGS / "bell").touch()
+    for name in SCRIPTS:
+        (path / "hooks" / name).write_bytes(script(name))
+        (path / "hooks" / name).chmod(0o755)
+    return str(path)
+
+
+def outdated_scripts(path: str) -> list[str]:
+    installed = {name: Path(path, "hooks", name) for name in SCRIPTS}
+    return [name for name, file in installed.items() if not os.access(file, os.X_OK) or file.read_bytes() != script(name)]

@@ -1,0 +1,113 @@
+"""Syncs in the background: push soon after a commit, fetch on a ring, and poll as the floor."""
+
+import logging
+import sqlite3
+import threading
+import time
+from collections.abc import Callable
+
+from gitbus.errors import Error
+from gitbus_registry.errors import RegistryError
+
+from . import pace
+from .remote import Remote, Unreachable
+from .rings import Rings
+from .syncer import Syncer
+
+logger = logging.getLogger(__name__)
+_FIRST_RETRY_S = 0.25
+_LONGEST_RETRY_S = 10.0
+# Unbounded, a steady sender would keep one core busy with git.
+_SHORTEST_PUSH_GAP_S = 0.02
+
+
+class SyncLoop:
+    def __init__(self, syncer: Syncer, chores: Callable[[], None]) -> None:
+        """`chores` runs after each fetch."""
+        self._syncer = syncer
+        self._chores = chores
+        self._wake = threading.Event()
+        self._rung = True
+        self._stopping = False
+        self._retry_s = self._retry_at = 0.0
+        self._listening_to: tuple[Remote | None, str | None] = (None, None)
+        self.rings: Rings | None = None
+        syncer.bus.events.listeners.append(lambda _: self.nudge())
+
+    def start(self) -> None:
+        threading.Thread(target=self._run, name="sync", daemon=True).start()
+
+    def stop(self) -> None:
+        self._stopping = True
+        self._wake.set()
+        if self.rings:
+            self.rings.stop()
+
+    def nudge(self) -> None:
+        if self._syncer.remote:
+            self._wake.set()
+
+    def ring(self) -> None:
+        self._rung, self._retry_at = True, 0
+        self._wake.set()
+
+    def _run(self) -> None:
+        while not self._stopping:
+            self._wake.clear()
+            if self._syncer.wanted:
+                time.sleep(0.005)
+                continue
+            again = self._retry_at if time.monotonic() < self._retry_at else self._step_or_back_off()
+            self._wake.wait(min(max(0, again - time.monotonic()), 60))
+
+    def _step_or_back_off(self) -> float:
+        try:
+            with self._syncer.exclusive():
+                return self._step()
+        except Unreachable:
+            pass
+        except (Error, RegistryError, OSError, sqlite3.Error) as error:
+            if not self._stopping:
+                self._syncer.health.failed(str(error))
+        except Exception as error:
+            logger.exception("sync failed")
+            self._syncer.health.failed(f"internal error: {error!r}")
+        self._retry_s = min(max(2 * self._retry_s, _FIRST_RETRY_S), _LONGEST_RETRY_S)
+        self._retry_at = time.monotonic() + self._retry_s
+        return self._retry_at
+
+    def _step(self) -> float:
+        """Push what is due, fetch if there is cause, and return when to come back."""
+        syncer, bus = self._syncer, self._syncer.bus
+        if not syncer.remote or self._stopping:
+            return float("inf")
+        rings = self._listen(syncer.remote)
+        syncer.catch_up()
+        push_at = syncer.pushed_at + max(pace.push_interval_s(bus.state, syncer.remote.url), _SHORTEST_PUSH_GAP_S)
+        updates, again = syncer.plan()
+        # After a failure, fetch first: it shows whether the remote is back, and what the last push did.
+        if updates and time.monotonic() >= push_at and not (syncer.must_fetch and syncer.health.error):
+            syncer.push(updates)
+            self._retry_s = 0
+        if self._rung or syncer.must_fetch or time.monotonic() >= self._poll_at(rings):
+            self._rung = False
+            syncer.fetch()
+            self._chores()
+            if not syncer.health.error:
+                self._retry_s = 0
+            return 0
+        return min(push_at if updates else again, self._poll_at(rings))
+
+    def _poll_at(self, rings: Rings) -> float:
+        syncer = self._syncer
+        quiet_s = syncer.fetched_at - syncer.active_at
+        return syncer.fetched_at + pace.poll_interval_s(quiet_s, bool(rings.hearing), syncer.bus.events.anyone_waiting())
+
+    def _listen(self, remote: Remote) -> Rings:
+        wanted = (remote, self._syncer.ring_url())
+        if not self.rings or wanted != self._listening_to:
+            if self.rings:
+                self.rings.stop()
+            self.rings, self._listening_to = Rings(remote, wanted[1], self._syncer.bus.id, self.ring), wanted
+            self._syncer.announce = self.rings.announce
+        return self.rings

@@ -1,0 +1,110 @@
+"""What to push, and when. The caller supplies the time."""
+
+import random
+from collections.abc import Mapping, Set
+
+from gitbus.format import branches
+from gitbus.log.batch import Branch
+from gitbus_registry.state import State
+
+from . import urls
+
+# GitHub's "Repository limits" recommends at most 6 pushes a minute to one repository.
+HOST_PUSHES_PER_MINUTE = {"github.com": 6, "ssh.github.com": 6}
+
+_CONTENDED_S = 5.0
+_RECEIPTS_S = 0.25
+_OWN_LANE_MERGE_S = (1.0, 2.0)
+# A lane's owner normally merges it. The others step in only if it has gone away.
+_OTHERS_LANE_MERGE_S = (5.0, 10.0)
+_LONGEST_RETRY_S = 300.0
+
+Updates = dict[str, str | None]
+
+
+def push_interval_s(state: State, url: str) -> float:
+    """The gap between one machine's pushes that keeps all of them within the host's budget."""
+    budget = state.policy["pushes-per-minute"] or HOST_PUSHES_PER_MINUTE.get(urls.host(url))
+    return 60 * len(state.machines_by_name) / budget if budget else 0.0
+
+
+def poll_interval_s(quiet_s: float, hears_rings: bool, someone_waits: bool) -> float:
+    fastest, slowest = (5.0, 20.0) if hears_rings else (1.0, 15.0)
+    return fastest if someone_waits else min(max(quiet_s / 8, fastest), slowest)
+
+
+class Planner:
+    def __init__(self, machine: str) -> None:
+        self._machine = machine
+        self._contended_until: dict[str, float] = {}
+        self._due: dict[str, float] = {}
+        self._retries: dict[str, tuple[float, float]] = {}
+        self._tampered_lanes: set[str] = set()
+
+    def contended(self, channel: str, now: float) -> None:
+        self._contended_until[channel] = now + _CONTENDED_S
+
+    def taken(self, branch: str) -> None:
+        self._due.pop(branch, None)
+        self._retries.pop(branch, None)
+        self._tampered_lanes.discard(branch)
+
+    def raced(self, branch: str, now: float) -> None:
+        self._due.pop(branch, None)
+        if branch.startswith(f"{branches.LANES}/"):
+            self._tampered_lanes.add(branch)
+        else:
+            self.contended(branch, now)
+
+    def rejected(self, branch: str, now: float) -> None:
+        pause = min(2 * self._retries.get(branch, (0, 1))[1], _LONGEST_RETRY_S)
+        self._retries[branch] = (now + pause, pause)
+
+    def plan(
+        self,
+        ours: Mapping[str, Branch],
+        theirs: Mapping[str, str],
+        unsynced: Set[str],
+        retired: Set[str],
+        now: float,
+        interval_s: float,
+        at_once: bool,
+    ) -> tuple[Updates, float]:
+        """Return what to push now, and when to plan again. `at_once` sets all pacing aside."""
+        lanes: dict[str, list[str]] = {}
+        for name in theirs:
+            if name.startswith(f"{branches.LANES}/") and (channel := branches.channel_of(name)):
+                lanes.setdefault(channel, []).append(name)
+        wanted: list[tuple[float, str, str | None]] = []
+        riding_along: Updates = {}
+        for channel, (heads, ref) in ours.items():
+            lane = branches.lane(self._machine, channel)
+            contended_until = self._contended_until.get(channel, 0)
+            if ref is None or ref == theirs.get(channel):
+                self._due.pop(channel, None)
+                spent = (name for name in lanes.get(channel, ()) if name == lane or name.split("/")[1] in retired)
+                wanted += [(contended_until, name, None) for name in spent]
+                continue
+            contended, receipts = now < contended_until, branches.is_receipts(channel)
+            if channel in unsynced and not contended and not receipts:
+                self._due[channel] = now
+            elif channel not in self._due:
+                if receipts:
+                    delay = _RECEIPTS_S + 2 * interval_s
+                elif lane in theirs or channel in unsynced:
+                    delay = random.uniform(*_OWN_LANE_MERGE_S) + 2 * interval_s
+                else:
+                    delay = random.uniform(*_OTHERS_LANE_MERGE_S) + 4 * interval_s if channel in lanes else 0
+                self._due[channel] = now + delay
+            wanted.append((self._due[channel], channel, ref))
+            if receipts and channel not in self._retries:
+                riding_along[channel] = ref
+            if channel in unsynced and contended:
+                # The merge holds everything, so it will do where our own head would not.
+                own_head_fits = lane not in self._tampered_lanes and theirs.get(lane) != heads[0]
+                wanted.append((now, lane, heads[0] if own_head_fits else ref))
+
+        timed = [(max(due, self._retries.get(name, (0, 0))[0]), name, commit) for due, name, commit in wanted]
+        updates = {name: commit for due, name, commit in timed if at_once or due <= now}
+        again = min((due for due, name, _ in timed if name not in updates), default=float("inf"))
+        return ({**riding_along, **updates} if updates else {}), again

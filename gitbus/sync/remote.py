@@ -1,0 +1,109 @@
+"""Fetching from and pushing to the remote. Fetch writes only tracking refs, and no push is ever forced."""
+
+import re
+from collections.abc import Mapping
+from typing import Literal, NamedTuple
+
+from gitbus.format import branches
+from gitbus.store.repository import Repository
+from gitbus_notify.process import Outcome
+
+from . import git, urls
+
+NAME = "bus"
+TRACKING = f"refs/remotes/{NAME}/"
+
+# A glob, even for the ledgers, because git refuses to fetch a named branch that is missing.
+_PATTERNS = [*(f"{kind}/*" for kind in (*branches.CHANNEL_KINDS, branches.LANES)), *(f"{n}*" for n in branches.LEDGERS)]
+_PROGRESS = re.compile(r"(remote: )?((Enumerating|Counting|Compressing|Writing|Receiving|Resolving) |Delta |Total )")
+_NOISE = re.compile(r"hint:|To |From |error: failed to push|Please make sure|and the repository exists")
+_RACE = re.compile(
+    r"fetch first|non-fast-forward|failed to update ref|cannot lock ref|failed to lock|incorrect old value|"
+    r"reference already exists|reference does not exist"
+)
+
+
+class Unreachable(Exception):
+    def __init__(self, reason: str, in_doubt: bool = False) -> None:
+        super().__init__(reason)
+        self.in_doubt = in_doubt  # a push was cut off after its data went out
+
+
+class Pushed(NamedTuple):
+    result: Literal["taken", "raced", "rejected"]
+    reason: str = ""
+
+
+class Remote:
+    def __init__(self, repository: Repository, url: str, prefix: str) -> None:
+        self.repository = repository
+        self.url = url
+        self.prefix = prefix
+        self.shown = urls.without_credentials(url)
+
+    @classmethod
+    def configured(cls, repository: Repository) -> "Remote | None":
+        url = repository.setting(f"remote.{NAME}.url")
+        return cls(repository, url, repository.setting("gitbus.prefix") or "") if url else None
+
+    def save(self) -> None:
+        self.repository.configure({f"remote.{NAME}.url": self.url, "gitbus.prefix": self.prefix})
+
+    def resolved_url(self) -> str:
+        """The URL after the user's `insteadOf` rules."""
+        return git.run(self.repository.path, "ls-remote", "--get-url", NAME).stdout.strip() or self.url
+
+    def list_branches(self) -> list[str]:
+        outcome = self._require(git.run(self.repository.path, "ls-remote", "--heads", "--", self.url))
+        return [line.partition("\trefs/heads/")[2] for line in outcome.stdout.splitlines()]
+
+    def fetch_registry_to(self, ref: str) -> None:
+        """Fetch the registry alone. It works before this remote is saved."""
+        self._fetch(["--", self.url, f"+refs/heads/{self.prefix}{branches.REGISTRY}:{ref}"], None)
+
+    def fetch(self, silence_s: float | None = None) -> None:
+        refspecs = [f"+refs/heads/{self.prefix}{pattern}:{TRACKING}{pattern}" for pattern in _PATTERNS]
+        self._fetch(["--prune", NAME, *refspecs], silence_s)
+
+    def push(self, updates: Mapping[str, str | None]) -> dict[str, Pushed]:
+        """Set each branch to a commit, or delete it."""
+        heads = f"refs/heads/{self.prefix}"
+        outcome = git.run(
+            self.repository.path,
+            # With a fetch refspec, git moves the tracking ref of each branch that the remote takes.
+            *("-c", f"remote.{NAME}.fetch=+{heads}*:{TRACKING}*"),
+            *("push", "--porcelain", "--progress", "--no-verify", "--recurse-submodules=no", NAME),
+            *(f"{commit or ''}:{heads}{branch}" for branch, commit in updates.items()),
+        )
+        results = {}
+        for flag, ref, summary in re.findall(r"^(.)\t[^:\n]*:(\S+)\t(.*)$", outcome.stdout, re.MULTILINE):
+            if flag != "!":
+                results[ref.removeprefix(heads)] = Pushed("taken")
+            elif not summary.startswith("[remote failure]"):
+                reason = f"{summary}: {_reason(outcome)}"
+                results[ref.removeprefix(heads)] = Pushed("raced" if _RACE.search(summary) else "rejected", reason)
+        if results.keys() != updates.keys():
+            in_doubt = any(_PROGRESS.match(line) for line in outcome.stderr.splitlines())
+            raise Unreachable(_reason(outcome), in_doubt)
+        return results
+
+    def _fetch(self, arguments: list[str], silence_s: float | None) -> None:
+        options = ["--progress", "--no-tags", "--no-write-fetch-head", "--no-show-forced-updates"]
+        self._require(
+            git.run(self.repository.path, "fetch", *options, "--recurse-submodules=no", *arguments, silence_s=silence_s)
+        )
+        self.repository.flush_packs()
+
+    @staticmethod
+    def _require(outcome: Outcome) -> Outcome:
+        if outcome.status or outcome.timed_out:
+            raise Unreachable(_reason(outcome))
+        return outcome
+
+
+def _reason(outcome: Outcome) -> str:
+    """What git and the host said, as one line that is safe to log and print."""
+    lines = (line.strip() for line in outcome.stderr.splitlines())
+    said = " ".join(line for line in lines if line and not _PROGRESS.match(line) and not _NOISE.match(line))
+    said = "".join(character if character.isprintable() else "?" for character in said)
+    return ("it did not answer in time. " * outcome.timed_out + urls.without_credentials(said)[:600]).strip()

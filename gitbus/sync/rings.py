@@ -1,0 +1,128 @@
+"""Ways to hear that the remote has changed. A ring only means "fetch now", so losing one costs only time."""
+
+import os
+import threading
+from collections.abc import Callable
+from typing import Protocol
+
+from . import git, hub, urls
+from .remote import NAME, Remote
+
+# hooks/listen speaks every 30 seconds.
+_HEARTBEAT_LOST_S = 75.0
+_LONGEST_RETRY_S = 600.0
+_FOREVER_S = 1e9
+# Git appends the repository's path, and takes care of SSH: aliases, ports, core.sshCommand and the rest.
+_LISTEN = """sh -c 'cd "${0#"~/"}" && exec sh hooks/listen'"""
+
+
+class Ring(Protocol):
+    name: str
+
+    @property
+    def hearing(self) -> bool: ...
+
+    def stop(self) -> None: ...
+
+
+class Rings:
+    def __init__(self, remote: Remote, nats_url: str | None, bus_id: str, on_ring: Callable[[], None]) -> None:
+        self.all: list[Ring] = []
+        self.announce: Callable[[], None] = lambda: None
+        if nats_url:
+            from .nats import NatsRing  # asyncio is slow to import
+
+            self.all.append(nats := NatsRing(nats_url, bus_id, on_ring))
+            self.announce = nats.announce
+        url = remote.resolved_url()
+        if path := urls.local_path(url):
+            self.all.append(FileRing(os.path.join(path, hub.RINGS), on_ring))
+        elif urls.is_ssh(url) and urls.host(url) not in hub.HOSTS_WITHOUT_HOOKS:
+            self.all.append(SshRing(remote, on_ring))
+
+    @property
+    def hearing(self) -> list[str]:
+        return [ring.name for ring in self.all if ring.hearing]
+
+    def stop(self) -> None:
+        for ring in self.all:
+            ring.stop()
+
+
+class _ThreadedRing:
+    def __init__(self, on_ring: Callable[[], None]) -> None:
+        self.hearing = False
+        self._on_ring = on_ring
+        self._stopping = threading.Event()
+        threading.Thread(target=self._run, name="ring", daemon=True).start()
+
+    def stop(self) -> None:
+        self._stopping.set()
+
+    def _run(self) -> None:
+        raise NotImplementedError
+
+
+class FileRing(_ThreadedRing):
+    name = "file"
+
+    def __init__(self, directory: str, on_ring: Callable[[], None]) -> None:
+        self._directory = directory
+        super().__init__(on_ring)
+
+    def _run(self) -> None:
+        while not self._stopping.is_set():
+            try:
+                self._watch(os.stat(self._directory))
+            except OSError:  # not a hub, unmounted for now, or out of watches
+                self.hearing = False
+                self._stopping.wait(2)
+
+    def _watch(self, watched: os.stat_result) -> None:
+        from watchdog.events import FileModifiedEvent, FileSystemEventHandler  # only a listener needs it
+        from watchdog.observers import Observer
+
+        handler = FileSystemEventHandler()
+        handler.on_modified = lambda event: self._on_ring()  # type: ignore[method-assign]
+        observer = Observer()
+        observer.schedule(handler, self._directory, event_filter=[FileModifiedEvent])
+        observer.start()
+        try:
+            self.hearing = True
+            self._on_ring()
+            while not self._stopping.wait(2) and os.path.samestat(watched, os.stat(self._directory)):
+                if not all(emitter.is_alive() for emitter in observer.emitters):
+                    break
+        finally:
+            observer.stop()
+
+
+class SshRing(_ThreadedRing):
+    name = "ssh"
+
+    def __init__(self, remote: Remote, on_ring: Callable[[], None]) -> None:
+        self._remote = remote
+        super().__init__(on_ring)
+
+    def _run(self) -> None:
+        retry_s, ever_heard = 1.0, False
+        while not self._stopping.is_set():
+            git.run(
+                self._remote.repository.path,
+                *("ls-remote", f"--upload-pack={_LISTEN}", NAME),
+                silence_s=_HEARTBEAT_LOST_S,
+                limit_s=_FOREVER_S,
+                on_stderr=self._heard,
+                cancelled=self._stopping.is_set,
+            )
+            # A host that has never let us listen probably never will.
+            ever_heard |= self.hearing
+            retry_s = 1.0 if self.hearing else min(2 * retry_s, 15 if ever_heard else _LONGEST_RETRY_S)
+            self.hearing = False
+            self._stopping.wait(retry_s)
+
+    def _heard(self, output: bytes) -> None:
+        just_connected = b"gitbus-alive" in output and not self.hearing
+        if just_connected or b"gitbus-ring" in output:
+            self.hearing = True
+            self._on_ring()

@@ -1,0 +1,308 @@
+"""One exchange with the remote at a time: fetch and take in, or push and note the outcome.
+
+A local channel always contains everything that was fetched for it. So whenever the remote's tip
+differs from ours, an ordinary push is enough, whether the remote is behind or has lost history.
+"""
+
+import random
+import threading
+import time
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+
+from gitbus.errors import NeedsAttention, Refused
+from gitbus.format import branches, records
+from gitbus.format.records import Mark
+from gitbus.log import intake, ledgers, views
+from gitbus.log.batch import Branch
+from gitbus.log.bus import Bus, KeyChanging
+from gitbus_registry.names import name_of
+
+from . import candidates, git, pace
+from .health import Health
+from .pace import Planner, Updates
+from .remote import TRACKING, Pushed, Remote, Unreachable
+
+_EXCHANGE_S = 60.0
+# Command lines have a limit.
+_MOST_REFS_PER_PUSH = 400
+
+
+class Syncer:
+    def __init__(self, bus: Bus) -> None:
+        self.bus = bus
+        self.health = Health(bus.home.file("sync.json"))
+        self.planner = Planner(name_of(bus.machine_id))
+        self.remote = Remote.configured(bus.repository)
+        self.theirs = bus.repository.refs(TRACKING)
+        self.forks: dict[str, str] = {}  # ledger to the remote's tip, where that does not follow from ours
+        self.fetched_at = self.pushed_at = float("-inf")
+        self.active_at = time.monotonic()
+        self.must_fetch = False
+        self.announce: Callable[[], None] = self._announce_once
+        self._taken_in: dict[str, str] = {}
+        self._generation = bus.generation
+        self._lock = threading.RLock()
+        self._queued = 0
+        self._queue_lock = threading.Lock()
+        candidates.guard_keys(bus)
+
+    @contextmanager
+    def exclusive(self, patience_s: float | None = None) -> Iterator[None]:
+        """Hold the connection to the remote. Raises Unreachable if a call in progress keeps it."""
+        with self._queue_lock:
+            self._queued += 1
+        got = self._lock.acquire(timeout=-1 if patience_s is None else patience_s)
+        with self._queue_lock:
+            self._queued -= 1
+        if not got:
+            raise Unreachable("an earlier call to it is still waiting for an answer")
+        try:
+            yield
+        finally:
+            self._lock.release()
+
+    @property
+    def wanted(self) -> bool:
+        """Whether a caller is waiting for `exclusive`. Python's locks are not fair, so the loop gives way."""
+        return self._queued > 0
+
+    def try_fetch(self, patience_s: float) -> str | None:
+        """Fetch if the remote answers soon. Returns the reason if it did not."""
+        try:
+            with self.exclusive(patience_s):
+                if self.remote:
+                    self.fetch(patience_s)
+        except Unreachable as error:
+            return str(error)
+        return None
+
+    def fetch(self, silence_s: float | None = None) -> None:
+        assert self.remote
+        started, self.must_fetch = time.monotonic(), True
+        with self._noting_failure():
+            self.remote.fetch(silence_s)
+        self.take_in(self.bus.repository.refs(TRACKING))
+        self.fetched_at, self.must_fetch = started, False
+        self._doubt(False)
+        if not self.unsynced_branches():  # otherwise it may be pushing that fails
+            self.health.succeeded()
+
+    def take_in(self, theirs: dict[str, str]) -> None:
+        """Make the local branches hold what the tracking refs do."""
+        bus = self.bus
+        self._note_changes(theirs)
+        self.theirs = theirs
+        for name in list(bus.ledgers):
+            self._take_in_ledger(name)
+        if not bus.is_member:
+            return
+        if self._generation != bus.generation:
+            self._generation, self._taken_in = bus.generation, {}
+        tips: dict[str, list[str]] = {}
+        for name, tip in theirs.items():
+            if self._taken_in.get(name) != tip and (channel := branches.channel_of(name)):
+                tips.setdefault(channel, []).append(tip)
+        if theirs != self._taken_in:
+            intake.receive(bus, tips)
+            self._acknowledge_delivery()
+        self._taken_in = dict(theirs)
+
+    def forget_remote(self) -> None:
+        """Before a move: nothing is known to be on the next remote."""
+        for name in self.theirs:
+            self.bus.repository.delete_ref(TRACKING + name)
+        self.theirs, self._taken_in, self.forks, self.health.rejected = {}, {}, {}, {}
+        self.planner = Planner(name_of(self.bus.machine_id))
+        with self.bus.batch():
+            self.bus.db.execute("UPDATE commits SET synced = 0")
+
+    def catch_up(self) -> None:
+        """Take in what the tracking refs already hold, as after a rebuild or a crash during a fetch."""
+        if self._generation != self.bus.generation or self._taken_in != self.theirs:
+            self.take_in(self.theirs)
+
+    def unsynced_branches(self) -> set[str]:
+        return {branch for (branch,) in self.bus.query("SELECT DISTINCT branch FROM commits WHERE synced = 0")}
+
+    def plan(self, at_once: bool = False) -> tuple[Updates, float]:
+        assert self.remote
+        bus, state = self.bus, self.bus.state
+        if not bus.is_member:
+            return {}, float("inf")
+        # No merge may leave while the key that signed it might be ending.
+        if waiting := candidates.unsettled(bus):
+            return dict(waiting), float("inf")
+        with bus.lock:
+            self._sign_merges_again()
+            ours, unsynced = dict(bus.branches), self.unsynced_branches()
+        for name, ledger in bus.ledgers.items():
+            if ledger.tip and name not in self.forks:
+                ours[name] = Branch((ledger.tip,), ledger.tip)
+        retired = {machine.name for machine in state.machines.values()} - state.machines_by_name.keys()
+        interval = pace.push_interval_s(state, self.remote.url)
+        return self.planner.plan(ours, self.theirs, unsynced, retired, time.monotonic(), interval, at_once)
+
+    def push(self, updates: Updates) -> dict[str, Pushed]:
+        assert self.remote
+        was_in_doubt = self.health.push_in_doubt
+        self.pushed_at, self.health.push_in_doubt = time.monotonic(), True
+        try:
+            with self._noting_failure():
+                results = self._push_apart_if_rejected(self.remote, updates)
+        except Unreachable as error:
+            self.must_fetch, self.health.push_in_doubt = True, was_in_doubt
+            self._doubt(was_in_doubt or error.in_doubt)
+            raise
+        self.health.push_in_doubt = was_in_doubt
+        theirs, now = dict(self.theirs), time.monotonic()
+        for name, (result, reason) in results.items():
+            commit = updates[name]
+            if result == "taken":
+                self.planner.taken(name)
+                theirs.pop(name, None)
+                theirs.update({name: commit} if commit else {})
+            elif result == "raced":
+                self.planner.raced(name, now)
+                self.must_fetch = True
+            else:
+                self.planner.rejected(name, now)
+            if result != "taken" and commit:
+                candidates.drop(self.bus, name, commit)
+            # Some hosts allow no deletions. A spent lane there does no harm.
+            self.health.set_rejected(name, reason if result == "rejected" and commit else None)
+        if theirs != self.theirs:
+            self.announce()
+        self.take_in(theirs)
+        self.health.succeeded()
+        return results
+
+    def ring_url(self) -> str | None:
+        """The NATS server, if any. This machine's own setting may carry credentials, and comes first."""
+        url: str | None = self.bus.config.document.get("ring", self.bus.state.policy.ring)
+        return url
+
+    def exchange(self) -> None:
+        """Fetch, then push until the remote's own branches hold all that we had. Raises NeedsAttention."""
+        try:
+            with self.exclusive():
+                if self.remote:
+                    self._exchange()
+        except Unreachable as error:
+            raise NeedsAttention("sync_failed", self.unreachable(error, "Mail is safe here and will follow.")) from None
+
+    def unreachable(self, error: Unreachable, consequence: str) -> str:
+        shown = self.remote.shown if self.remote else "the remote"
+        return f"Cannot reach {shown}: {str(error).rstrip('.')}. {consequence} See: gitbus doctor"
+
+    def _exchange(self) -> None:
+        deadline = time.monotonic() + max(_EXCHANGE_S, git.network_silence_s())
+        settled: set[str] = set()
+        self.fetch()
+        while True:
+            settling = bool(candidates.unsettled(self.bus))
+            updates = {name: tip for name, tip in self.plan(at_once=True)[0].items() if name not in settled}
+            if not updates:
+                break
+            if time.monotonic() > deadline:
+                raise NeedsAttention("sync_failed", "Other machines keep winning the race. Run it again: gitbus sync")
+            results = self.push(updates)
+            # A lane that was pushed comes up once more, to be deleted.
+            done = {name for name, (result, _) in results.items() if result != "raced" and not settling}
+            settled |= {name for name in done if not (self.theirs.get(name) == updates[name] and "lanes/" in name)}
+            if self.must_fetch:
+                time.sleep(random.uniform(0, 0.1))
+                self.fetch()
+        self.health.succeeded()
+        if not self.bus.is_member:
+            raise NeedsAttention("revoked", "This machine has been revoked, and no longer syncs.")
+        for name, reason in self.health.rejected.items():
+            raise NeedsAttention("branch_rejected", f"The remote refuses {name}: {reason}. See: gitbus status")
+        for name in self.forks:
+            raise NeedsAttention("ledger_forked", f"Mail is synced, but {name} has forked. An admin runs: gitbus repair")
+
+    def _push_apart_if_rejected(self, remote: Remote, updates: Updates) -> dict[str, Pushed]:
+        """A hook or one bad object fails a whole push, so halve it until the culprit stands alone."""
+        results: dict[str, Pushed] = {}
+        suspects = list(updates)
+        if len(updates) <= _MOST_REFS_PER_PUSH:
+            results = remote.push(updates)
+            suspects = [name for name, pushed in results.items() if pushed.result == "rejected"]
+        if len(suspects) > 1:
+            for half in (suspects[::2], suspects[1::2]):
+                try:
+                    results |= self._push_apart_if_rejected(remote, {name: updates[name] for name in half})
+                except Unreachable as error:
+                    raise Unreachable(str(error), in_doubt=True) from None
+        return results
+
+    def _note_changes(self, theirs: Mapping[str, str]) -> None:
+        now, own_lanes = time.monotonic(), branches.lane(name_of(self.bus.machine_id), "")
+        for name in {name for name, _ in self.theirs.items() ^ theirs.items()}:
+            self.active_at = now
+            old, new = self.theirs.get(name), theirs.get(name)
+            if name.startswith(f"{branches.LANES}/"):
+                if new and not name.startswith(own_lanes) and (channel := branches.channel_of(name)):
+                    self.planner.contended(channel, now)
+            elif name in self.bus.ledgers or branches.is_channel(name):
+                if old and not (new and self.bus.repository.contains(new, old)):
+                    self.health.lost_history(name, old)
+
+    def _take_in_ledger(self, name: str) -> None:
+        ledger, tip = self.bus.ledgers[name], self.theirs.get(name)
+        if tip is None or tip != self.forks.get(name):
+            self.forks.pop(name, None)
+            if tip and tip not in ledger.records:
+                try:
+                    found = ledger.examine(tip)
+                except Refused as newer_format:
+                    self.health.failed(newer_format.message)
+                    raise
+                if ledger.continues(tip, found):
+                    ledgers.adopt(self.bus, ledger, tip, found)
+                else:
+                    self.forks[name] = tip
+        candidates.settle(self.bus, name)
+
+    def _sign_merges_again(self) -> None:
+        """Provisional merges made before this machine's key was rotated must not be pushed."""
+        bus = self.bus
+        key = bus.machine.key
+        if key and len(bus.machine.keys) > 1:
+            judge = bus.judge()
+            stale = [n for n, b in bus.branches.items() if b.ref and b.heads[1:] and judge.judge(n, b.ref).reason]
+            if stale:
+                with bus.batch() as batch:
+                    batch.heads.update({name: batch.heads_of(name) for name in stale})
+
+    def _acknowledge_delivery(self) -> None:
+        bus, marks = self.bus, []
+        query = "SELECT id FROM unread INDEXED BY undelivered JOIN commits USING (seq) WHERE agent = ? AND undelivered = 1"
+        for agent in bus.local_agents():
+            kinds = [records.DELIVERED, records.WAKING] if views.wake_settings(bus, agent) else [records.DELIVERED]
+            marks += [Mark(kind, agent.id, message) for (message,) in bus.query(query, (agent.id,)) for kind in kinds]
+        if marks:
+            with bus.batch() as batch:
+                try:
+                    batch.append_marks(marks)
+                except KeyChanging:  # the registry change that follows brings us back here
+                    return
+
+    def _announce_once(self) -> None:
+        if url := self.ring_url():
+            from .nats import announce_once  # asyncio is slow to import
+
+            announce_once(url, self.bus.id)
+
+    def _doubt(self, in_doubt: bool) -> None:
+        if in_doubt != self.health.push_in_doubt:
+            self.health.push_in_doubt = in_doubt
+            self.health.save()
+
+    @contextmanager
+    def _noting_failure(self) -> Iterator[None]:
+        try:
+            yield
+        except Unreachable as error:
+            self.health.failed(str(error))
+            raise

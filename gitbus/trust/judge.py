@@ -1,0 +1,130 @@
+"""The verdict on one commit of a channel. Validity is never inherited from parents."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from gitbus.format import Invalid, branches, message, objects, order, records
+from gitbus.format.message import Message
+from gitbus.format.objects import EMPTY_TREE, Commit, Objects
+from gitbus.format.records import Mark
+from gitbus.format.trailers import COMMIT_ID, NUMBER, Trailers
+from gitbus_registry.entries import Agent, KeyHolder, Machine
+from gitbus_registry.state import State
+
+from . import addressing
+from .addressing import Routing
+from .ledger import Ledger
+from .registry import signer_of
+
+
+@dataclass(slots=True)
+class Verdict:
+    id: str
+    parents: tuple[str, ...]
+    reason: str | None = None  # set unless it is valid
+    awaits: str | None = None  # set while pending: the commit that must arrive first
+    public: str | None = None
+    date: int = 0
+    message: Message | None = None
+    sender: Agent | None = None
+    routing: Routing | None = None
+    marks: Sequence[Mark] = ()
+
+
+class Pending(Invalid):
+    def __init__(self, awaits: str, what: str) -> None:
+        super().__init__("pending", f"{what} {awaits[:12]} has not arrived")
+        self.awaits = awaits
+
+
+class Judge:
+    """Judges by the registry as it stands. It caches ancestry, so make a new one for each piece of work."""
+
+    def __init__(self, store: Objects, registry: Ledger[State]) -> None:
+        assert registry.head
+        self._store = store
+        self._registry = registry
+        self._latest = registry.state_at(registry.head)
+        self._ancestry: dict[tuple[str, ...], set[str]] = {}
+
+    def judge(self, branch: str, commit_id: str) -> Verdict:
+        raw = self._store.read(commit_id, "commit") or b""
+        verdict = Verdict(commit_id, objects.parents_of(raw))
+        try:
+            self._judge(branch, objects.verify_commit(raw), verdict)
+        except Invalid as invalid:
+            awaits = invalid.awaits if isinstance(invalid, Pending) else None
+            return Verdict(commit_id, verdict.parents, str(invalid), awaits)
+        return verdict
+
+    def check_not_disowned(self, branch: str, commit_id: str, public: str) -> None:
+        """A key that has ended since is good only for the commits recorded then, and their ancestors."""
+        key = self._latest.keys[public][1]
+        if key.accepted is None:
+            return
+        last = key.accepted.get(branch, ())
+        if last not in self._ancestry:
+            self._ancestry[last] = set(order.parents_first(last, self._parents, lambda _: False))
+        if commit_id in self._ancestry[last]:
+            return
+        for accepted in last:
+            if self._store.size(accepted, "commit") is None:
+                raise Pending(accepted, "its key's last commit")
+        raise Invalid("key_ended", f"the key of {key.principal} has ended, and this is not among its last commits")
+
+    def _parents(self, commit_id: str) -> tuple[str, ...]:
+        return objects.parents_of(self._store.read(commit_id, "commit") or b"")
+
+    def _judge(self, branch: str, commit: Commit, verdict: Verdict) -> None:
+        found = Trailers(commit.text)
+        if found.one("Channel") != branch:
+            raise Invalid("wrong_branch", f"it was written for {found.one('Channel')[:80]}")
+        state = self._cited_state(found.one("Registry", COMMIT_ID))
+        signer = signer_of(commit, state)
+        self.check_not_disowned(branch, verdict.id, commit.public)
+        verdict.public, verdict.date = commit.public, commit.date
+        if len(commit.parents) > 1:
+            records.check_merge(found)
+            if not isinstance(signer, Machine) or commit.tree != EMPTY_TREE:
+                raise Invalid("bad_merge", "a merge is signed by a machine and has an empty tree")
+        elif branches.is_receipts(branch):
+            verdict.marks = _judge_receipts(branch, commit, found, signer, state)
+        elif isinstance(signer, Agent):
+            verdict.message = message.decode(self._store, commit.tree, found, state.policy["max-body"])
+            verdict.sender, verdict.routing = signer, addressing.route(verdict.message, signer, state)
+            self._check_thread(verdict.message, signer)
+        else:
+            raise Invalid("not_allowed", "only an agent's key can sign a message")
+
+    def _cited_state(self, cited: str) -> State:
+        record = self._registry.records.get(cited)
+        if record is None:
+            raise Pending(cited, "its registry state")
+        if record.reason:
+            raise Invalid("bad_registry", "it cites a quarantined registry commit")
+        return self._registry.state_at(cited)
+
+    def _check_thread(self, reply: Message, sender: Agent) -> None:
+        if not reply.in_reply_to:
+            return
+        raw = self._store.read(reply.in_reply_to, "commit")
+        if raw is None:
+            raise Pending(reply.in_reply_to, "the message that it answers,")
+        cause = Trailers(objects.tree_and_text(raw)[1])
+        thread = cause.optional("Thread") or reply.in_reply_to
+        hops = addressing.hops_after(int(cause.optional("Hops", NUMBER) or 0), sender)
+        if not cause.all("Body") or (reply.thread, reply.hops) != (thread, hops):
+            raise Invalid("bad_thread", "Thread and Hops do not follow from the message that it answers")
+
+
+def _judge_receipts(branch: str, commit: Commit, found: Trailers, signer: KeyHolder, state: State) -> list[Mark]:
+    if not isinstance(signer, Machine) or branch != f"receipts/{signer.name}" or commit.tree != EMPTY_TREE:
+        raise Invalid("not_allowed", "receipts are signed by the branch's machine and have an empty tree")
+    marks = records.decode_receipts(found)
+    for mark in marks:
+        agent = state.agents.get(mark.agent)
+        if not agent or agent.machine != signer.id:
+            raise Invalid("not_allowed", f"{mark.agent} is not an agent of {signer.name}")
+        if mark.mark == records.RELEASED and not agent.human:
+            raise Invalid("not_allowed", f"{agent.name} is not a human, and cannot release mail")
+    return marks

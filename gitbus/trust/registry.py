@@ -1,0 +1,92 @@
+"""Applies the registry's rules to commits."""
+
+from collections.abc import Sequence
+from functools import lru_cache
+
+from gitbus.errors import Refused
+from gitbus.format import Invalid, objects
+from gitbus.format.branches import REGISTRY
+from gitbus.format.objects import Commit, Objects
+from gitbus_registry import documents, policy, rules
+from gitbus_registry.entries import KeyHolder, Machine
+from gitbus_registry.errors import RegistryError
+from gitbus_registry.state import ALLOWED_SIGNERS, State
+
+from .ledger import Ledger
+
+_MAX_FILES = 50_000
+_MAX_BYTES = 64 * 1024 * 1024
+
+
+def signer_of(commit: Commit, state: State) -> KeyHolder:
+    """Who signed, provided that the key is in force and is the author's own."""
+    if commit.public not in state.keys:
+        raise Invalid("unknown_key", "it is signed with a key that the registry does not list")
+    holder, key = state.keys[commit.public]
+    if (commit.name, commit.email) != (holder.name, key.principal):
+        raise Invalid("wrong_author", f"it names {commit.email[:140]} but is signed by {key.principal}")
+    if key.ended:
+        raise Invalid("key_ended", f"the key of {key.principal} had ended")
+    return holder
+
+
+class RegistryRules:
+    def __init__(self, store: Objects, bus_id: str) -> None:
+        self._store = store
+        self._bus_id = bus_id
+        self._entry_blob = lru_cache(maxsize=8192)(self._blob)
+
+    def load(self, tree: str) -> State:
+        try:
+            return State(self._files(tree))
+        except RegistryError as error:
+            raise Invalid(error.code, error.message) from None
+
+    def check(self, commit_id: str, commit: Commit, before: Sequence[State]) -> None:
+        try:
+            if not before:
+                if commit_id != self._bus_id or commit.parents:
+                    raise Invalid("other_bus", "it does not descend from this bus's first commit")
+                self._stop_if_newer(commit.tree)
+                state = self.load(commit.tree)
+                signer_of(commit, state)
+                rules.check_first(state, commit.public)
+                return
+            signer = signer_of(commit, next((s for s in before if commit.public in s.keys), before[0]))
+            if len(before) == 1 and isinstance(signer, Machine) and signer.admin:
+                self._stop_if_newer(commit.tree)
+            if len(commit.parents) > 1:
+                rules.check_repair(before, self.load(commit.tree), signer, commit.public)
+            else:
+                rules.check_change(before[0], self.load(commit.tree), signer)
+        except RegistryError as error:
+            raise Invalid(error.code, error.message) from None
+
+    def _stop_if_newer(self, tree: str) -> None:
+        blob = objects.list_tree(self._store, tree, _MAX_FILES).get(policy.PATH)
+        found = policy.format_of(self._entry_blob(blob, documents.MAX_BYTES)) if blob else 0
+        if found > policy.FORMAT:
+            raise Refused(
+                "upgrade_needed",
+                f"This bus uses format {found}, and this gitbus reads up to {policy.FORMAT}. Upgrade gitbus.",
+            )
+
+    def _files(self, tree: str) -> dict[str, bytes]:
+        files, room = {}, _MAX_BYTES
+        for path, blob in objects.list_tree(self._store, tree, _MAX_FILES).items():
+            derived = path == ALLOWED_SIGNERS
+            files[path] = self._blob(blob, room) if derived else self._entry_blob(blob, documents.MAX_BYTES)
+            room -= len(files[path])
+            if room < 0:
+                raise Invalid("too_large", f"the registry is over {_MAX_BYTES} bytes")
+        return files
+
+    def _blob(self, blob: str, most: int) -> bytes:
+        size = self._store.size(blob, "blob")
+        if size is None or size > most:
+            raise Invalid("too_large", f"a registry file is missing or over {most} bytes")
+        return self._store.read(blob, "blob") or b""
+
+
+def registry_ledger(store: Objects, bus_id: str) -> Ledger[State]:
+    return Ledger(REGISTRY, store, RegistryRules(store, bus_id))

@@ -1,0 +1,42 @@
+"""Ways to wake an agent. A package adds one under the entry point group `gitbus.notify`."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, Protocol
+
+ENTRY_POINT_GROUP = "gitbus.notify"
+
+
+@dataclass(frozen=True)
+class Wake:
+    """A pointer to waiting mail. It never holds text that a sender wrote."""
+
+    home: str
+    agent: str
+    unread: int
+    message_id: str
+    timeout_s: float
+    settings: Mapping[str, Any] = field(default_factory=dict)
+
+    @property
+    def text(self) -> str:
+        return f"gitbus: {self.unread} unread for {self.agent}. Run: gitbus inbox --as {self.agent}"
+
+
+class WakeError(Exception):
+    """The agent was not woken. The committer will try again."""
+
+
+class Adapter(Protocol):
+    def wake(self, wake: Wake) -> None:
+        """Wake the agent within `wake.timeout_s`, or raise WakeError."""
+
+
+def load_adapter(name: str) -> Adapter:
+    from importlib.metadata import entry_points  # slow to import, and most commands wake nobody
+
+    installed = entry_points(group=ENTRY_POINT_GROUP)
+    if name not in installed.names:
+        raise WakeError(f"no wake adapter named {name!r}; installed: {', '.join(sorted(installed.names))}")
+    adapter: Adapter = installed[name].load()()
+    return adapter

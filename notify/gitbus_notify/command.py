@@ -1,0 +1,23 @@
+"""Wakes an agent by running the command given to `gitbus join --notify-command`."""
+
+import os
+import shlex
+
+from . import Wake, WakeError, process
+
+
+class CommandAdapter:
+    def wake(self, wake: Wake) -> None:
+        environment = {
+            **os.environ,
+            "GITBUS_HOME": wake.home,
+            "GITBUS_AGENT": wake.agent,
+            "GITBUS_UNREAD": str(wake.unread),
+            "GITBUS_MESSAGE_ID": wake.message_id,
+        }
+        words = shlex.split(wake.settings["command"])
+        outcome = process.run(words, env=environment, cwd=wake.settings.get("dir"), limit_s=wake.timeout_s)
+        if outcome.timed_out:
+            raise WakeError(f"{words[0]} did not finish in {wake.timeout_s:g} s")
+        if outcome.status:
+            raise WakeError(f"{words[0]} exited with {outcome.status}: {outcome.stderr.strip()[-300:]}")

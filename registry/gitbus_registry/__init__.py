@@ -1,0 +1,1 @@
+"""Who is on a bus, and who may change that."""

@@ -1,0 +1,47 @@
+"""The edits behind the registry commands. Each returns a new state, for `rules` to judge."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from importlib import resources
+from typing import TypeVar
+
+from . import documents, policy
+from .entries import Accepted, Invite, Key, KeyHolder, Machine
+from .state import State, principal
+
+Holder = TypeVar("Holder", bound=KeyHolder)
+# Given a public key, the last commits that it signed.
+LastCommits = Callable[[str], Accepted]
+
+
+def first_state(machine: Machine) -> State:
+    readme = resources.files(__package__).joinpath("bus_readme.md").read_bytes()
+    return State({policy.PATH: documents.dump(policy.Policy().document()), "README.md": readme}).put(machine)
+
+
+def with_key(holder: Holder, public: str) -> Holder:
+    return replace(holder, keys=(*holder.keys, Key(public, principal(holder))))
+
+
+def without_key(holder: Holder, last_commits: LastCommits) -> Holder:
+    keys = (key if key.ended else replace(key, accepted=last_commits(key.public)) for key in holder.keys)
+    return replace(holder, keys=tuple(keys))
+
+
+def retired(holder: Holder, last_commits: LastCommits) -> Holder:
+    return replace(without_key(holder, last_commits), retired=True)
+
+
+def revoke(state: State, machine: Machine, last_commits: LastCommits) -> State:
+    holders: list[KeyHolder] = [machine, *state.agents_on(machine.id), *_invites_of(state, machine)]
+    return state.put(*(retired(holder, last_commits) for holder in holders))
+
+
+def set_admin(state: State, machine: Machine, admin: bool) -> State:
+    # A former admin must not go on admitting machines through invites that it still holds.
+    invites = [] if admin else _invites_of(state, machine)
+    return state.put(replace(machine, admin=admin), *(retired(invite, lambda _: {}) for invite in invites))
+
+
+def _invites_of(state: State, machine: Machine) -> list[Invite]:
+    return [i for i in state.invites.values() if i.machine == machine.id and not i.retired]

@@ -1,0 +1,112 @@
+"""YAML without surprises.
+
+Every scalar is read as text, so `no` and `0123` stay what they say. Aliases, duplicate keys and
+deep nesting are refused, which bounds the cost of reading a stranger's file by its size.
+"""
+
+import re
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+import yaml
+
+from .errors import RegistryError
+
+MAX_BYTES = 1024 * 1024
+_MAX_DEPTH = 12
+_NUMBER = re.compile(r"0|[1-9][0-9]{0,14}")
+
+
+def load(source: str, data: bytes) -> dict[str, Any]:
+    """Parse one mapping. `source` names the file in errors."""
+    try:
+        if len(data) > MAX_BYTES:
+            raise yaml.YAMLError(f"it is over {MAX_BYTES} bytes")
+        events = yaml.parse(data, Loader=yaml.CBaseLoader)
+        roots = [_build(next(events), events, 0) for e in events if isinstance(e, yaml.DocumentStartEvent)]
+        if not roots:
+            return {}
+        if len(roots) > 1 or not isinstance(roots[0], dict):
+            raise yaml.YAMLError("it must hold one mapping")
+    except yaml.YAMLError as error:
+        raise RegistryError("bad_document", f"{source}: {' '.join(str(error).split())}") from None
+    return roots[0]
+
+
+def _build(event: Any, events: Iterator[Any], depth: int) -> Any:
+    line = event.start_mark.line + 1
+    if isinstance(event, yaml.ScalarEvent):
+        return event.value
+    if isinstance(event, yaml.AliasEvent):
+        raise yaml.YAMLError(f"line {line}: aliases are not allowed")
+    if depth > _MAX_DEPTH:
+        raise yaml.YAMLError(f"line {line}: nested too deeply")
+    items = []
+    while not isinstance(child := next(events), yaml.CollectionEndEvent):
+        items.append(_build(child, events, depth + 1))
+    if isinstance(event, yaml.SequenceStartEvent):
+        return items
+    mapping = {}
+    for key, value in zip(items[::2], items[1::2], strict=True):
+        if not isinstance(key, str) or key in mapping:
+            raise yaml.YAMLError(f"line {line}: the key {str(key)[:80]!r} is repeated or is not text")
+        mapping[key] = value
+    return mapping
+
+
+def dump(document: Mapping[str, Any]) -> bytes:
+    present = {key: value for key, value in document.items() if value is not None}
+    return yaml.dump(present, Dumper=_Dumper, sort_keys=False, width=4096, allow_unicode=True).encode()
+
+
+class _Dumper(yaml.SafeDumper):
+    def ignore_aliases(self, data: Any) -> bool:
+        return True
+
+
+class Fields:
+    """Takes typed values out of a mapping. What nobody took stays in `rest`, to be written back."""
+
+    def __init__(self, source: str, mapping: Any) -> None:
+        self.source = source
+        if not isinstance(mapping, dict):
+            raise RegistryError("bad_document", f"{source}: expected a mapping")
+        self.rest: dict[str, Any] = dict(mapping)
+
+    def error(self, field: str, expected: str) -> RegistryError:
+        return RegistryError("bad_document", f"{self.source}: {field!r} must be {expected}")
+
+    def optional(self, field: str, valid: Callable[[str], object] = bool, what: str = "text") -> str | None:
+        value = self.rest.pop(field, None)
+        if value is not None and not (isinstance(value, str) and valid(value)):
+            raise self.error(field, what)
+        return value
+
+    def text(self, field: str, valid: Callable[[str], object] = bool, what: str = "text") -> str:
+        value = self.optional(field, valid, what)
+        if value is None:
+            raise self.error(field, what)
+        return value
+
+    def flag(self, field: str) -> bool:
+        return self.optional(field, ("true", "false").__contains__, "true or false") == "true"
+
+    def number(self, field: str, default: int | None = None) -> int:
+        if default is not None and field not in self.rest:
+            return default
+        return int(self.text(field, _NUMBER.fullmatch, "a whole number"))
+
+    def items(self, field: str) -> list[Any]:
+        value = self.rest.pop(field, [])
+        if not isinstance(value, list):
+            raise self.error(field, "a list")
+        return value
+
+    def texts(self, field: str, valid: Callable[[str], object] = bool, what: str = "text") -> tuple[str, ...]:
+        values = self.items(field)
+        if not all(isinstance(value, str) and valid(value) for value in values):
+            raise self.error(field, f"a list of {what}")
+        return tuple(values)
+
+    def section(self, field: str) -> "Fields":
+        return Fields(f"{self.source}: {field}", self.rest.pop(field, {}))

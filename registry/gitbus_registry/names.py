@@ -1,0 +1,54 @@
+"""Names of agents, channels and machines, and the ids built on them."""
+
+import difflib
+import re
+import secrets
+from collections.abc import Iterable
+
+from .errors import RegistryError
+
+ALL = "all"
+HUMAN = "human"
+BUILT_IN_CHANNELS = (ALL, HUMAN)
+# `gitbus` signs for machines and invites; `broadcast` is the file mailbox's word for `all`.
+RESERVED = frozenset({*BUILT_IN_CHANNELS, "gitbus", "broadcast"})
+
+_NAME = re.compile(r"[a-z0-9]([a-z0-9._-]{0,62}[a-z0-9])?")
+_ID_SUFFIX = re.compile(r"[0-9a-f]{12}")
+
+
+def is_name(text: str) -> bool:
+    return bool(_NAME.fullmatch(text)) and ".." not in text and not text.endswith(".lock")
+
+
+def normalise(text: str) -> str:
+    """Return the stored form of a name as a user typed it: `@Bob` and `#dev` give `bob` and `dev`."""
+    typed = text.strip()
+    name = (typed[1:] if typed[:1] in ("@", "#") else typed).lower()
+    if not (typed.isascii() and is_name(name)):
+        raise RegistryError(
+            "bad_name",
+            f"{text[:80]!r} is not a name. Use up to 64 letters and digits, with single '-', '_' or '.' "
+            "between them, not ending in '.lock'.",
+        )
+    return name
+
+
+def new_id(name: str) -> str:
+    """Ids start with the name so that member lists and receipts read well in git."""
+    return f"{name}-{secrets.token_hex(6)}"
+
+
+def is_id(text: str) -> bool:
+    name, _, suffix = text.rpartition("-")
+    return is_name(name) and bool(_ID_SUFFIX.fullmatch(suffix))
+
+
+def name_of(entry_id: str) -> str:
+    return entry_id.rpartition("-")[0]
+
+
+def suggestion(name: str, known: Iterable[str]) -> str:
+    """A sentence to add to an error about a name that was not found; empty if nothing is close."""
+    close = difflib.get_close_matches(name, sorted(known), n=1)
+    return f" Did you mean {close[0]}?" if close else ""

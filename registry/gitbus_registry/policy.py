@@ -1,0 +1,91 @@
+"""bus.yaml: the format version and the limits that the whole bus shares."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+from . import documents
+from .errors import RegistryError
+from .names import suggestion
+
+FORMAT = 1
+PATH = "bus.yaml"
+KIB = 1024
+MIB = 1024 * KIB
+
+
+class Limit(NamedTuple):
+    default: int
+    least: int
+    most: int
+
+
+LIMITS = {
+    "max-hops": Limit(12, 0, 10_000),
+    "rate-per-minute": Limit(1200, 0, 10_000_000),
+    "wakes-per-hour": Limit(120, 0, 1_000_000),
+    # A body travels in one request line, so its ceiling follows the protocol's.
+    "max-body": Limit(MIB, 1, 8 * MIB),
+    "max-attachment": Limit(64 * MIB, 0, 1024 * MIB),
+    # 0 leaves it to the host: see gitbus.sync.pace.
+    "pushes-per-minute": Limit(0, 0, 1_000_000),
+}
+RING = "ring"
+
+_AMOUNT = re.compile(r"([0-9]{1,12}) ?(|b|kb?|kib|mb?|mib|gb?|gib)")
+_UNITS = {"": 1, "b": 1, "k": KIB, "m": MIB, "g": 1024 * MIB}
+# No user part: the registry is readable by everyone, for good.
+_RING_URL = re.compile(r"(nats|tls)://[A-Za-z0-9.:\[\]_-]+")
+
+
+@dataclass(frozen=True)
+class Policy:
+    limits: Mapping[str, int] = field(default_factory=lambda: {k: v.default for k, v in LIMITS.items()})
+    ring: str | None = None
+    extra_policy: Mapping[str, Any] = field(default_factory=dict)
+    extra: Mapping[str, Any] = field(default_factory=dict)
+
+    def __getitem__(self, key: str) -> int:
+        return self.limits[key]
+
+    def document(self) -> dict[str, Any]:
+        ring = {RING: self.ring} if self.ring else {}
+        return {"format": FORMAT, "policy": {**self.limits, **ring, **self.extra_policy}, **self.extra}
+
+    def updated(self, key: str, typed: str) -> "Policy":
+        """Apply `policy set KEY VALUE`."""
+        key, value = key.strip().lower(), typed.strip()
+        if key == RING:
+            if value != "none" and not _RING_URL.fullmatch(value):
+                raise RegistryError("bad_value", "ring takes nats://HOST:PORT without credentials, or none.")
+            return replace(self, ring=None if value == "none" else value)
+        if key not in LIMITS:
+            hint = suggestion(key, [*LIMITS, RING])
+            raise RegistryError("unknown_policy", f"No policy {key!r}.{hint} See: gitbus policy show")
+        amount = _AMOUNT.fullmatch(value.lower())
+        if not amount or (amount[2] and key not in ("max-body", "max-attachment")):
+            raise RegistryError("bad_value", f"{key} takes a whole number, not {typed[:40]!r}.")
+        return replace(self, limits={**self.limits, key: _within(key, int(amount[1]) * _UNITS[amount[2][:1]])})
+
+
+def _within(key: str, value: int) -> int:
+    limit = LIMITS[key]
+    if not limit.least <= value <= limit.most:
+        raise RegistryError("bad_value", f"{key} must be between {limit.least} and {limit.most}.")
+    return value
+
+
+def format_of(data: bytes) -> int:
+    return documents.Fields(PATH, documents.load(PATH, data)).number("format")
+
+
+@lru_cache(maxsize=64)
+def parse_policy(data: bytes) -> Policy:
+    fields = documents.Fields(PATH, documents.load(PATH, data))
+    if fields.number("format") != FORMAT:
+        raise fields.error("format", str(FORMAT))
+    section = fields.section("policy")
+    limits = {key: _within(key, section.number(key, limit.default)) for key, limit in LIMITS.items()}
+    return Policy(limits, section.optional(RING, _RING_URL.fullmatch, "a NATS URL"), section.rest, fields.rest)

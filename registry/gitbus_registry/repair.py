@@ -1,0 +1,103 @@
+"""The state that joins two sides of a forked registry.
+
+1. A file that only one side changed comes from that side; if both did, from ours.
+2. A change counts for nothing if its signer is retired on the other side, or was admitted by such
+   a change. What it added is kept, retired, with no mail accepted.
+3. Every key is kept, and one that ended on either side is ended.
+4. Of two entries that took one name, ours keeps it and the other is retired with its mail intact.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+from .changes import LastCommits, retired
+from .entries import Agent, Channel, Entry, Invite, Key, KeyHolder, Machine
+from .rules import changed_paths
+from .state import State, principal
+
+
+class Step(NamedTuple):
+    signer: str
+    paths: list[str]
+
+
+class Side(NamedTuple):
+    state: State
+    steps: Sequence[Step]  # its commits since the fork, oldest first
+
+
+def join(base: State, ours: Side, theirs: Side, last_commits: LastCommits) -> State:
+    ours_void, theirs_void = _void_paths(ours, theirs.state), _void_paths(theirs, ours.state)
+    ours_changed = set(changed_paths(base, ours.state)) - ours_void
+    theirs_changed = set(changed_paths(base, theirs.state)) - theirs_void
+    files = {**theirs.state.files, **ours.state.files}
+    joined: list[Entry] = []
+    for path in files:
+        sides = [(ours.state, path in ours_void), (theirs.state, path in theirs_void)]
+        if path not in ours_changed and (path in theirs_changed or path in ours_void):
+            sides.reverse()
+        files[path] = next(state.files[path] for state, _ in sides if path in state.files)
+        versions = [(state.entries[path], void) for state, void in sides if path in state.entries]
+        holders = [(entry, void) for entry, void in versions if isinstance(entry, KeyHolder)]
+        if holders:
+            joined.append(_join_holder(holders, last_commits))
+        elif path in ours_changed & theirs_changed and versions:
+            joined.append(_join_members(base.entries.get(path), [entry for entry, _ in versions]))
+    return _retire_conflicts(State(files).put(*joined), ours.state, last_commits)
+
+
+def _void_paths(side: Side, other: State) -> set[str]:
+    ousted = {holder.id for holder in other.holders() if holder.retired}
+    void: set[str] = set()
+    for step in side.steps:
+        if step.signer in ousted:
+            void.update(step.paths)
+            added = (side.state.entries.get(path) for path in step.paths if path not in other.entries)
+            ousted.update(entry.id for entry in added if isinstance(entry, KeyHolder))
+    return void
+
+
+def _join_holder(versions: list[tuple[KeyHolder, bool]], last_commits: LastCommits) -> KeyHolder:
+    chosen, only_void = versions[0][0], all(void for _, void in versions)
+    keys: dict[str, Key] = {}
+    for holder, void in versions:
+        for key in holder.keys:
+            known = keys.get(key.public)
+            if known is None:
+                keys[key.public] = replace(key, accepted={}) if void else key
+            elif key.ended and not known.ended:
+                keys[key.public] = replace(key, accepted=last_commits(key.public)) if void else key
+    live = [key for key in keys.values() if not key.ended]
+    keeps = next((key for key in live if key.principal == principal(chosen)), None)
+    keys.update({k.public: replace(k, accepted=last_commits(k.public)) for k in live if k is not keeps})
+    chosen = replace(chosen, keys=tuple(keys.values()))
+    keyless = keeps is None and not isinstance(chosen, Agent)
+    if only_void or keyless or any(holder.retired for holder, _ in versions):
+        return retired(chosen, last_commits)
+    return chosen
+
+
+def _join_members(base: Entry | None, versions: list[Entry]) -> Channel:
+    channels = [entry for entry in versions if isinstance(entry, Channel)]
+    before = base.members if isinstance(base, Channel) else ()
+    removed = {member for channel in channels for member in before if member not in channel.members}
+    members = dict.fromkeys(member for channel in channels for member in channel.members)
+    return replace(channels[0], members=tuple(member for member in members if member not in removed))
+
+
+def _retire_conflicts(state: State, ours: State, last_commits: LastCommits) -> State:
+    taken = {(Agent.folder, name) for name in state.channels}
+    gone = {machine.id for machine in state.machines.values() if machine.retired}
+    losers = []
+    # Machines come first, because agents and invites fall with theirs.
+    for holder in sorted(state.holders(), key=lambda h: (not isinstance(h, Machine), h.path not in ours.entries)):
+        if holder.retired:
+            continue
+        claim = (holder.folder, holder.id if isinstance(holder, Invite) else holder.name)
+        if claim in taken or (isinstance(holder, Agent | Invite) and holder.machine in gone):
+            losers.append(retired(holder, last_commits))
+            gone.add(holder.id)
+        else:
+            taken.add(claim)
+    return state.put(*losers)

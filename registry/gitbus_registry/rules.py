@@ -1,0 +1,157 @@
+"""Which registry changes are valid. No clock is consulted: expiry is the writer's to check.
+
+For everyone, admins included:
+- an entry or a key is never removed, a retired entry never returns, and an ended key stays ended;
+- only the machine that will hold a private key can register it, so nobody signs as someone else.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from .entries import Agent, Channel, Entry, Invite, KeyHolder, Machine
+from .errors import RegistryError
+from .state import ALLOWED_SIGNERS, State, principal
+
+
+def check_first(state: State, public: str) -> None:
+    """The first commit holds one admin machine, and is signed by it."""
+    _check_consistent(state)
+    holder, key = state.keys.get(public, (None, None))
+    if list(state.entries.values()) != [holder] or not holder or not key or key.principal != principal(holder):
+        raise RegistryError("not_allowed", "The first commit must hold only the machine that signed it.")
+
+
+def check_change(before: State, after: State, signer: KeyHolder) -> None:
+    _check_consistent(after)
+    changed = changed_paths(before, after)
+    for path in changed:
+        old, new = before.entries.get(path), after.entries.get(path)
+        if old and not new:
+            raise RegistryError("not_allowed", f"{path} cannot be removed.")
+        if isinstance(new, KeyHolder):
+            _check_history(old if isinstance(old, KeyHolder) else None, new, signer)
+    if isinstance(signer, Invite):
+        _check_admission(before, after, changed, signer)
+    elif not isinstance(signer, Machine):
+        raise RegistryError("not_allowed", "An agent's key cannot change the registry.")
+    elif not signer.admin:
+        for path in changed:
+            if not _member_may(before, after, path, signer):
+                admins = ", ".join(name for name, m in before.machines_by_name.items() if m.admin)
+                raise RegistryError(
+                    "not_allowed",
+                    f"{signer.name} may not change {path}. Run this on an admin machine: {admins}.",
+                )
+
+
+def check_repair(sides: Sequence[State], after: State, signer: KeyHolder, public: str) -> None:
+    """A merge of a forked registry. Whoever was revoked on one side cannot sign it from the other."""
+    _check_consistent(after)
+    for side in sides:
+        machine = side.machines.get(signer.id)
+        if not machine or machine.retired or not machine.admin or _has_ended(side, public):
+            raise RegistryError("not_allowed", "A repair needs a machine that is an admin on every side.")
+        for path, old in side.entries.items():
+            new = after.entries.get(path)
+            if not new or (_is_retired(old) and not _is_retired(new)):
+                raise RegistryError("not_allowed", f"A repair cannot remove or revive {path}.")
+        for key in side.keys:
+            if key not in after.keys or (_has_ended(side, key) and not _has_ended(after, key)):
+                raise RegistryError("not_allowed", "A repair must keep every key, and ended keys ended.")
+    for key, (holder, _) in after.keys.items():
+        if not any(key in side.keys and side.keys[key][0].id == holder.id for side in sides):
+            raise RegistryError("not_allowed", "A repair cannot add a key.")
+
+
+def changed_paths(before: State, after: State) -> list[str]:
+    paths = (before.files.keys() | after.files.keys()) - {ALLOWED_SIGNERS}
+    return sorted(path for path in paths if before.files.get(path) != after.files.get(path))
+
+
+def _has_ended(state: State, public: str) -> bool:
+    return public in state.keys and state.keys[public][1].ended
+
+
+def _is_retired(entry: Entry) -> bool:
+    return isinstance(entry, KeyHolder) and entry.retired
+
+
+def _check_consistent(state: State) -> None:
+    def require(condition: object, message: str, code: str = "inconsistent") -> None:
+        if not condition:
+            raise RegistryError(code, message)
+
+    for holder in state.holders():
+        live_keys = sum(not key.ended for key in holder.keys)
+        # An agent that was just moved has no key until its new machine makes one.
+        allowed = (0,) if holder.retired else (0, 1) if isinstance(holder, Agent) else (1,)
+        require(live_keys in allowed, f"{holder.id} has {live_keys} current keys.")
+        if isinstance(holder, Agent | Invite):
+            home = state.machines.get(holder.machine)
+            require(home and (holder.retired or not home.retired), f"{holder.id} has no current machine.")
+        if not holder.retired and not isinstance(holder, Invite):
+            named = state.agents_by_name if isinstance(holder, Agent) else state.machines_by_name
+            require(named[holder.name] is holder, f"The name {holder.name} is taken.", "taken")
+    for channel in state.channels.values():
+        require(channel.name not in state.agents_by_name, f"The name {channel.name} is taken.", "taken")
+        known = state.agents.keys() & set(channel.members)
+        require(len(known) == len(channel.members), f"{channel.name} lists an unknown or repeated member.")
+    require(sum(len(h.keys) for h in state.holders()) == len(state.keys), "A key is listed twice.")
+    require(
+        any(machine.admin for machine in state.machines_by_name.values()),
+        "That would leave the bus without an admin. First run: gitbus admin add MACHINE",
+        "last_admin",
+    )
+    require(state.files.get(ALLOWED_SIGNERS) == state.allowed_signers(), "allowed_signers does not match.")
+
+
+def _check_history(old: KeyHolder | None, new: KeyHolder, signer: KeyHolder) -> None:
+    def refuse(what: str) -> RegistryError:
+        return RegistryError("not_allowed", f"{new.id}: {what}.")
+
+    kept = old.keys if old else ()
+    if old and old.retired:
+        raise refuse("a retired entry cannot change")
+    if len(new.keys) < len(kept):
+        raise refuse("a key cannot be removed")
+    for was, now in zip(kept, new.keys, strict=False):
+        if now != was and (was.ended or replace(now, accepted=None) != was):
+            raise refuse("a key can only be ended, once")
+        if not now.ended and now.principal != principal(new):
+            raise refuse("a move must end the agent's key")
+    if isinstance(old, Machine) and isinstance(new, Machine) and old.invite != new.invite:
+        raise refuse("the invite that admitted a machine cannot change")
+    for key in new.keys[len(kept) :]:
+        keeper = new.machine if isinstance(new, Agent | Invite) else new.id
+        being_admitted = old is None and isinstance(new, Machine) and new.invite == signer.id
+        if key.ended or key.principal != principal(new) or not (keeper == signer.id or being_admitted):
+            raise refuse("only its own machine can give it a key, under its own name")
+
+
+def _check_admission(before: State, after: State, changed: list[str], invite: Invite) -> None:
+    machine = after.entries.get(changed[0]) if len(changed) == 1 else None
+    if not isinstance(machine, Machine) or machine.id in before.machines or machine.admin:
+        raise RegistryError("not_allowed", "An invite can only add one ordinary machine.")
+    if machine.invite != invite.id or before.uses_left(invite) < 1:
+        raise RegistryError("invite_used", "This invite has been used up. Ask an admin for: gitbus invite")
+
+
+def _member_may(before: State, after: State, path: str, signer: Machine) -> bool:
+    def retires_sibling(machine_id: str) -> bool:
+        # Ephemeral machines from one invite share its secret, so they may clear up after each other.
+        machine = before.machines.get(machine_id)
+        if not machine or not machine.expires or not machine.invite or machine.invite != signer.invite:
+            return False
+        return after.machines[machine_id].retired
+
+    old, new = before.entries.get(path), after.entries.get(path)
+    if isinstance(old, Machine) and isinstance(new, Machine):
+        same_rights = (old.admin, old.expires) == (new.admin, new.expires)
+        return same_rights and (old.id == signer.id or retires_sibling(old.id))
+    if isinstance(new, Agent):
+        owner = old.machine if isinstance(old, Agent) else new.machine
+        return owner == signer.id or (new.retired and retires_sibling(owner))
+    if isinstance(new, Channel):
+        members = old.members if isinstance(old, Channel) else new.members
+        return any(agent.id in members for agent in before.agents_on(signer.id))
+    return False
