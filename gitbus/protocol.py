@@ -7,6 +7,8 @@ from gitbus.errors import BY_EXIT_CODE, Error
 
 PROTOCOL = 1
 MAX_LINE_BYTES = 64 * 1024 * 1024
+# How long a client waits for an answer that needs no network.
+PATIENCE_S = 60.0
 STATES = ("stored", "synced", "delivered", "read", "answered")
 
 Json = dict[str, Any]

@@ -117,7 +117,8 @@ def list_tree(objects: Objects, tree: str, most_files: int, depth: int = 1) -> d
         raise Invalid("bad_tree", "the tree is missing or too large")
     data = objects.read(tree, "tree") or b""
     blobs: dict[str, str] = {}
-    at, previous, names = 0, "", set()
+    names: set[bytes] = set()
+    at, previous = 0, ""
     while at < len(data):
         entry = _TREE_ENTRY.match(data, at)
         if not entry or (entry[1] == TREE_MODE and not depth):

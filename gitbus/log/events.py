@@ -6,6 +6,7 @@ from contextlib import contextmanager
 
 ANYTHING = "*"
 REGISTRY_CHANGED = "*registry"
+HELD = "*held"
 
 
 class Events:

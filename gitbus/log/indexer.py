@@ -8,9 +8,10 @@ from gitbus.format.message import EXPECTS_ANSWER, Message
 from gitbus.format.records import Mark
 from gitbus.trust.judge import Verdict
 
+from .events import HELD
+
 MARKS = (records.DELIVERED, records.READ, records.RELEASED, records.WAKING, records.WOKEN, records.WAKE_FAILED)
 BITS = {mark: 1 << shift for shift, mark in enumerate(MARKS)}
-WAKE_TRIED = BITS[records.WOKEN] | BITS[records.WAKE_FAILED]
 
 _INSERT = f"INSERT OR REPLACE INTO commits VALUES ({', '.join('?' * 20)})"
 _NO_MESSAGE = (None,) * 10
@@ -77,9 +78,21 @@ class Indexer:
                 (sender.id, cause),
             )
         if held:
-            self.topics.add("*held")
+            self.topics.add(HELD)
 
-    def hide(self, seq: int) -> None:
+    def forget(self, branch: str, commit: str) -> None:
+        query = "SELECT seq, sender, cause FROM commits WHERE id = ? AND branch = ?"
+        seq, sender, cause = self.db.execute(query, (commit, branch)).fetchone()
+        self._hide(seq)
+        self.db.execute("DELETE FROM commits WHERE seq = ?", (seq,))
+        if cause and sender not in answerers(self.db, cause):  # what it answered is open again
+            self.db.execute(
+                f"INSERT OR IGNORE INTO unanswered SELECT ?1, seq FROM commits WHERE id = ?2 AND sender != ?1 "
+                f"AND act IN {EXPECTS_ANSWER} AND EXISTS (SELECT 1 FROM marks WHERE message = ?2 AND agent = ?1)",
+                (sender, cause),
+            )
+
+    def _hide(self, seq: int) -> None:
         self.db.execute("UPDATE commits SET arrival = NULL, held = NULL WHERE seq = ?", (seq,))
         self.db.execute("DELETE FROM unread WHERE seq = ?", (seq,))
         self.db.execute("DELETE FROM unanswered WHERE seq = ?", (seq,))
@@ -127,7 +140,7 @@ class Indexer:
         if twin and twin[:2] < (message.clock, commit):
             return False
         if twin:
-            self.hide(twin[2])
+            self._hide(twin[2])
         return True
 
     def _add_mark(self, mark: Mark) -> None:

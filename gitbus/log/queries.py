@@ -64,6 +64,12 @@ def thread(bus: Bus, first: str) -> list[Row]:
     return [Row(*row) for row in bus.query(query, (first,))]
 
 
+def answers(bus: Bus, request: Row) -> list[Row]:
+    replies = "cause = ? AND sender != ? AND act != 'agree' AND +held IS NULL AND +arrival IS NOT NULL"
+    query = f"SELECT {COLUMNS} FROM commits WHERE {replies} ORDER BY {_ORDER}"
+    return [Row(*row) for row in bus.query(query, (request.id, request.sender))]
+
+
 def last_arrival(bus: Bus) -> int:
     return int(bus.query(f"SELECT max(arrival) {_SHOWN}")[0][0] or 0)
 
@@ -75,3 +81,13 @@ def arrivals(bus: Bus, branch: str | None, after: int, limit: int) -> list[tuple
 
 def _on_branch(branch: str | None) -> tuple[str, tuple[str, ...]]:
     return ("AND branch = ?", (branch,)) if branch else ("", ())
+
+
+def to_wake_for(bus: Bus, agent: Agent, again: bool) -> list[str]:
+    """Unread messages, newest last. Unless `again`, only those that no wake has covered."""
+    source = unread_source(agent)
+    if not again and not agent.human:
+        source = source.replace("unread", "unread INDEXED BY unwoken") + " AND unwoken = 1"
+    woken = f"EXISTS (SELECT 1 FROM marks WHERE message = id AND agent = ?1 AND bits & {BITS[records.WOKEN]})"
+    query = f"SELECT id FROM commits WHERE seq IN ({source}) AND (?2 OR NOT {woken}) ORDER BY seq"
+    return [message for (message,) in bus.query(query, (agent.id, again))]

@@ -15,7 +15,12 @@ _REPOSITORY_VARIABLES = re.compile(
     r"QUARANTINE_PATH|SHALLOW_FILE|GRAFT_FILE|REPLACE_REF_BASE|IMPLICIT_WORK_TREE|CONFIG|DEFAULT_HASH|TRACE.*|"
     r"CURL_VERBOSE)"
 )
-_NO_PROMPTS = {"GIT_TERMINAL_PROMPT": "0", "GIT_ASKPASS": "", "SSH_ASKPASS_REQUIRE": "never", "GCM_INTERACTIVE": "never"}
+_NO_PROMPTS = {
+    "GIT_TERMINAL_PROMPT": "0",
+    "GIT_ASKPASS": "",
+    "SSH_ASKPASS_REQUIRE": "never",
+    "GCM_INTERACTIVE": "never",
+}
 _SETTINGS = {
     "core.fsync": "all",
     "core.hooksPath": os.devnull,

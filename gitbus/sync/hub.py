@@ -46,4 +46,6 @@ def create(typed: str) -> str:
 
 def outdated_scripts(path: str) -> list[str]:
     installed = {name: Path(path, "hooks", name) for name in SCRIPTS}
-    return [name for name, file in installed.items() if not os.access(file, os.X_OK) or file.read_bytes() != script(name)]
+    return [
+        name for name, file in installed.items() if not os.access(file, os.X_OK) or file.read_bytes() != script(name)
+    ]

@@ -101,7 +101,9 @@ class SyncLoop:
     def _poll_at(self, rings: Rings) -> float:
         syncer = self._syncer
         quiet_s = syncer.fetched_at - syncer.active_at
-        return syncer.fetched_at + pace.poll_interval_s(quiet_s, bool(rings.hearing), syncer.bus.events.anyone_waiting())
+        return syncer.fetched_at + pace.poll_interval_s(
+            quiet_s, bool(rings.hearing), syncer.bus.events.anyone_waiting()
+        )
 
     def _listen(self, remote: Remote) -> Rings:
         wanted = (remote, self._syncer.ring_url())

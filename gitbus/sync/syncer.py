@@ -182,12 +182,12 @@ class Syncer:
         url: str | None = self.bus.config.document.get("ring", self.bus.state.policy.ring)
         return url
 
-    def exchange(self) -> None:
+    def exchange(self, fetch_first: bool = True) -> None:
         """Fetch, then push until the remote's own branches hold all that we had. Raises NeedsAttention."""
         try:
             with self.exclusive():
                 if self.remote:
-                    self._exchange()
+                    self._exchange(fetch_first)
         except Unreachable as error:
             raise NeedsAttention("sync_failed", self.unreachable(error, "Mail is safe here and will follow.")) from None
 
@@ -195,10 +195,11 @@ class Syncer:
         shown = self.remote.shown if self.remote else "the remote"
         return f"Cannot reach {shown}: {str(error).rstrip('.')}. {consequence} See: gitbus doctor"
 
-    def _exchange(self) -> None:
+    def _exchange(self, fetch_first: bool) -> None:
         deadline = time.monotonic() + max(_EXCHANGE_S, git.network_silence_s())
         settled: set[str] = set()
-        self.fetch()
+        if fetch_first:
+            self.fetch()
         while True:
             settling = bool(candidates.unsettled(self.bus))
             updates = {name: tip for name, tip in self.plan(at_once=True)[0].items() if name not in settled}
@@ -219,7 +220,9 @@ class Syncer:
         for name, reason in self.health.rejected.items():
             raise NeedsAttention("branch_rejected", f"The remote refuses {name}: {reason}. See: gitbus status")
         for name in self.forks:
-            raise NeedsAttention("ledger_forked", f"Mail is synced, but {name} has forked. An admin runs: gitbus repair")
+            raise NeedsAttention(
+                "ledger_forked", f"Mail is synced, but {name} has forked. An admin runs: gitbus repair"
+            )
 
     def _push_apart_if_rejected(self, remote: Remote, updates: Updates) -> dict[str, Pushed]:
         """A hook or one bad object fails a whole push, so halve it until the culprit stands alone."""
@@ -244,9 +247,11 @@ class Syncer:
             if name.startswith(f"{branches.LANES}/"):
                 if new and not name.startswith(own_lanes) and (channel := branches.channel_of(name)):
                     self.planner.contended(channel, now)
-            elif name in self.bus.ledgers or branches.is_channel(name):
-                if old and not (new and self.bus.repository.contains(new, old)):
-                    self.health.lost_history(name, old)
+            elif old and not (new and self.bus.repository.contains(new, old)) and self._is_ours(name):
+                self.health.lost_history(name, old)
+
+    def _is_ours(self, branch: str) -> bool:
+        return branch in self.bus.ledgers or branches.is_channel(branch)
 
     def _take_in_ledger(self, name: str) -> None:
         ledger, tip = self.bus.ledgers[name], self.theirs.get(name)
@@ -277,7 +282,9 @@ class Syncer:
 
     def _acknowledge_delivery(self) -> None:
         bus, marks = self.bus, []
-        query = "SELECT id FROM unread INDEXED BY undelivered JOIN commits USING (seq) WHERE agent = ? AND undelivered = 1"
+        query = (
+            "SELECT id FROM unread INDEXED BY undelivered JOIN commits USING (seq) WHERE agent = ? AND undelivered = 1"
+        )
         for agent in bus.local_agents():
             kinds = [records.DELIVERED, records.WAKING] if views.wake_settings(bus, agent) else [records.DELIVERED]
             marks += [Mark(kind, agent.id, message) for (message,) in bus.query(query, (agent.id,)) for kind in kinds]

@@ -17,6 +17,7 @@ class Wake:
     message_id: str
     timeout_s: float
     settings: Mapping[str, Any] = field(default_factory=dict)
+    environment: Mapping[str, str] = field(default_factory=dict)  # to add for any process that is started
 
     @property
     def text(self) -> str:

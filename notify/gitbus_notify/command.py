@@ -10,6 +10,7 @@ class CommandAdapter:
     def wake(self, wake: Wake) -> None:
         environment = {
             **os.environ,
+            **wake.environment,
             "GITBUS_HOME": wake.home,
             "GITBUS_AGENT": wake.agent,
             "GITBUS_UNREAD": str(wake.unread),

@@ -1,0 +1,39 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: test test-integration demo bench lint docs
+
+test: .venv/test
+	$(BIN)/pytest -n 2
+
+# Needs sshd, gitea and nats-server: see .ci/run.
+test-integration: .venv/test
+	$(BIN)/pytest -n 2 -o addopts=--import-mode=importlib tests/integration
+
+demo: .venv/base
+	$(BIN)/gitbus demo
+
+bench: .venv/base
+	$(BIN)/python -m bench $(ONLY)
+
+lint: .venv/lint
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy --strict
+	$(BIN)/lint-imports --no-cache
+
+docs: .venv/base
+	$(BIN)/python docs/make_cli_reference.py > docs/cli.md
+
+.venv/base: pyproject.toml
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --editable .
+	touch $@
+
+.venv/test: .venv/base
+	$(BIN)/pip install --quiet --editable '.[test]'
+	touch $@
+
+.venv/lint: .venv/test
+	$(BIN)/pip install --quiet --editable '.[test,lint]'
+	touch $@

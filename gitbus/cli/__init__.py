@@ -1,0 +1,87 @@
+"""The `gitbus` command. Each command's module is imported only when it runs."""
+
+import importlib
+import os
+import sys
+
+import click
+
+from gitbus.errors import Error
+from gitbus.version import __version__
+
+from . import output
+
+# Section of --help, then module, then the commands in it.
+SECTIONS = {
+    "Set-up": {
+        "setup": ("init", "hub", "remote", "invite", "connect"),
+        "roster": ("join", "channel", "policy"),
+        "rights": ("key", "retire", "revoke", "move", "admin"),
+    },
+    "Mail": {
+        "sending": ("send", "reply", "ask"),
+        "receiving": ("inbox", "wait", "ack"),
+        "history": ("watch", "show", "log", "thread"),
+        "delivery": ("release", "renotify", "withdraw"),
+    },
+    "Looking after it": {
+        "roster": ("whoami", "agents", "machines"),
+        "health": ("sync", "status", "doctor", "audit", "path", "reindex", "repair"),
+        "daemon": ("daemon",),
+        "demo": ("demo",),
+    },
+}
+_MODULES = {name: module for section in SECTIONS.values() for module, names in section.items() for name in names}
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(_MODULES)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in _MODULES:
+            return None
+        module = importlib.import_module(f"{__name__}.{_MODULES[cmd_name]}")
+        return next(c for c in vars(module).values() if isinstance(c, click.Command) and c.name == cmd_name)
+
+    def resolve_command(
+        self, ctx: click.Context, args: list[str]
+    ) -> tuple[str | None, click.Command | None, list[str]]:
+        if args[0] not in _MODULES and not args[0].startswith("-") and not ctx.resilient_parsing:
+            from gitbus_registry.names import suggestion
+
+            ctx.fail(f"No command {args[0]!r}.{suggestion(args[0], _MODULES)}")
+        return super().resolve_command(ctx, args)
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        for title, section in SECTIONS.items():
+            commands = [self.get_command(ctx, name) for names in section.values() for name in names]
+            with formatter.section(title):
+                formatter.write_dl([(str(c.name), c.get_short_help_str(68)) for c in commands if c])
+
+    def invoke(self, ctx: click.Context) -> None:
+        try:
+            super().invoke(ctx)
+        except Error as error:
+            output.report(error)
+            ctx.exit(error.exit_code)
+
+
+@click.group("gitbus", cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(__version__, message="gitbus %(version)s")
+def commands() -> None:
+    """A durable, signed message log for coding agents, kept in git.
+
+    GITBUS_HOME chooses the bus. The caller is --as NAME, else GITBUS_AGENT, else the agent that
+    joined with this directory.
+    """
+
+
+def main() -> None:
+    try:
+        commands.main(prog_name="gitbus")
+    except SystemExit as exit:
+        # Output is never buffered, and tearing down the interpreter costs a tenth of a `send`.
+        if "gitbus.committer" not in sys.modules and isinstance(exit.code, int):
+            os._exit(exit.code)
+        raise

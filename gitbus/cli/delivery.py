@@ -1,0 +1,41 @@
+"""release, renotify and withdraw: stepping in on mail that is already stored."""
+
+import click
+
+from . import output
+from .options import as_option, ignored_as_option, json_option, session
+
+
+@click.command()
+@click.argument("id")
+@as_option
+@json_option
+def release(id: str) -> None:
+    """Deliver a held message. For humans only."""
+    message = session().call("release", id=id)
+    output.result(message, f"{output.short(message)} to {output.address(message)}: {output.state(message)}")
+
+
+@click.command()
+@click.argument("name", metavar="[AGENT]", required=False)
+@ignored_as_option
+@json_option
+def renotify(name: str | None) -> None:
+    """Wake this machine's agents again for their unread mail."""
+    wakes = session().call("renotify", name=name)
+    lines = [
+        f"{w['agent']}: {w['unread']} unread, " + (f"not woken: {w['error']}" if w["error"] else "woken") for w in wakes
+    ]
+    output.result(wakes, "\n".join(lines) or "Nobody has unread mail and a way to be woken.")
+    if any(wake["error"] for wake in wakes):
+        click.get_current_context().exit(6)
+
+
+@click.command()
+@click.argument("ids", metavar="ID...", nargs=-1, required=True)
+@as_option
+@json_option
+def withdraw(ids: tuple[str, ...]) -> None:
+    """Take back mail that has never left this machine."""
+    withdrawn = session().call("withdraw", ids=list(ids))
+    output.result({"withdrawn": withdrawn}, f"Withdrew {', '.join(commit[:12] for commit in withdrawn)}.")

@@ -1,0 +1,119 @@
+"""sync, status, doctor, audit, path, reindex and repair."""
+
+import click
+
+from gitbus.errors import Error
+from gitbus.home import Home
+from gitbus.protocol import Json
+
+from . import output
+from .options import ignored_as_option, json_option, session
+
+_MOST_FINDINGS_PRINTED = 50
+
+
+def _conclude(report: Json, lines: list[str]) -> None:
+    output.result(report, "\n".join(lines))
+    if not report["ok"]:
+        click.get_current_context().exit(6)
+
+
+def _problem(finding: Json) -> str:
+    return f"! {finding['message']} {finding['remedy']}"
+
+
+@click.command()
+@ignored_as_option
+@json_option
+def sync() -> None:
+    """Exchange everything with the remote, now."""
+    report = session().call("sync")
+    done = f"Synced with {report['remote']}." if report["remote"] else "No remote to sync with. See: gitbus remote set"
+    output.result(report, "\n".join([done, *map(_problem, report["findings"])]))
+
+
+@click.command()
+@click.option("--clear", is_flag=True, help="Acknowledge quarantined commits and lost history.")
+@ignored_as_option
+@json_option
+def status(clear: bool) -> None:
+    """Show the backlog and anything that needs attention (exit 6)."""
+    report = session().call("status", clear=clear)
+    session().warning = None  # it is among the findings
+    rows = [("bus", f"{report['bus'][:12]}, as {report['machine']}"), ("remote", report["remote"] or "none")]
+    if report["remote"]:
+        age = f", the oldest {report['backlog_age']} s" if report["backlog"] else ""
+        rows += [
+            ("last sync", report["last_sync"] or "never"),
+            ("backlog", f"{report['backlog']} unsynced{age}"),
+            ("hears by", ", ".join([*report["rings"], "polling"])),
+        ]
+    rows += [(name, report[name]) for name in ("held", "quarantined") if report[name]]
+    _conclude(report, [output.table(rows), *map(_problem, report["findings"])])
+
+
+@click.command()
+@ignored_as_option
+@json_option
+def doctor() -> None:
+    """Test the committer, disk, keys, remote and more."""
+    from . import installation
+
+    bus = session()
+    checks: list[Json]
+    try:
+        checks = [{"check": "committer", "findings": []}, *bus.call("doctor")]
+    except Error as error:
+        failure = {"code": error.code, "message": error.message, "remedy": "To watch it start: gitbus daemon run"}
+        checks = [{"check": "committer", "findings": [failure]}]
+    checks.append({"check": "installed copies", "findings": installation.stale_copies(bus.connection.greeting)})
+    findings = [{"check": check["check"], **finding} for check in checks for finding in check["findings"]]
+    lines = [f"ok: {', '.join(check['check'] for check in checks if not check['findings'])}", *map(_problem, findings)]
+    _conclude({"ok": not findings, "checks": [check["check"] for check in checks], "findings": findings}, lines)
+
+
+@click.command()
+@click.option("--repo", metavar="PATH", help="Audit this clone or hub instead. No keys are needed.")
+@click.option("--bus-id", metavar="ID", help="The bus that it must hold, from a source that you trust.")
+@ignored_as_option
+@json_option
+def audit(repo: str | None, bus_id: str | None) -> None:
+    """Verify every commit, from git alone."""
+    from gitbus.log import audit
+
+    if repo is None:
+        repo, bus_id = Home().repository, bus_id or Home().bus_id()
+    report = audit.audit(repo, bus_id)
+    findings = report["findings"]
+    lines = [f"{f['commit'][:12]} on {f['branch']}: {f['reason']}" for f in findings[:_MOST_FINDINGS_PRINTED]]
+    if len(findings) > len(lines):
+        lines.append(f"... and {len(findings) - len(lines)} more. See: gitbus audit --json")
+    verdict = f"{len(findings)} not valid, and not delivered" if findings else "all verified"
+    _conclude(report, [*lines, f"Bus {report['bus'][:12]}: {report['commits']} commits, {verdict}."])
+
+
+@click.command()
+@ignored_as_option
+@json_option
+def path() -> None:
+    """Print the repository's path, for use with git."""
+    home = Home()
+    output.result({"path": home.repository, "bus": home.bus_id()}, home.repository)
+
+
+@click.command()
+@ignored_as_option
+@json_option
+def reindex() -> None:
+    """Rebuild the index from git."""
+    counts = session().call("reindex")
+    output.result(counts, f"Indexed {counts['messages']} messages, from {counts['commits']} commits.")
+
+
+@click.command()
+@json_option
+def repair() -> None:
+    """Join a forked registry, on an admin machine. Nothing is discarded."""
+    outcome = session().call("repair")
+    retired = f" Retired: {', '.join(outcome['retired'])}." if outcome["retired"] else ""
+    output.result(outcome, f"Joined the fork.{retired}" if outcome["repaired"] else "Nothing has forked.")

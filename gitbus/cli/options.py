@@ -1,0 +1,55 @@
+"""Options and parameter types that several commands share."""
+
+import re
+from typing import Any
+
+import click
+
+from gitbus.client.session import Session
+
+from . import output
+
+_UNIT_S = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86400, "w": 7 * 86400}
+
+
+class Duration(click.ParamType):  # type: ignore[type-arg]
+    name = "duration"
+
+    def __init__(self, zero_allowed: bool = True) -> None:
+        self._zero_allowed = zero_allowed
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> float:
+        found = re.fullmatch(r"([0-9]{0,5}\.?[0-9]{1,5}) ?([smhdw]?)", str(value).strip().lower())
+        seconds = float(found[1]) * _UNIT_S[found[2]] if found else -1
+        if not 0 <= seconds < 1e10 or not (seconds or self._zero_allowed):
+            self.fail(f"{value!r} is not a duration such as 30, 90s, 15m, 12h or 7d.", param, ctx)
+        return seconds
+
+
+def _remember(ctx: click.Context, param: click.Parameter, value: object) -> None:
+    if value:
+        ctx.meta[str(param.name)] = value
+
+
+json_option = click.option("--json", is_flag=True, expose_value=False, callback=_remember, help="Print JSON.")
+as_option = click.option(
+    "--as", "agent", metavar="NAME", expose_value=False, callback=_remember, help="Act as this agent."
+)
+# History and upkeep need no caller, but a script may well name one on every command.
+ignored_as_option = click.option("--as", "agent", hidden=True, expose_value=False)
+limit_option = click.option("--limit", type=click.IntRange(0, 10**12), metavar="N", help="At most this many.")
+
+
+def session() -> Session:
+    """The command's one connection."""
+    ctx = click.get_current_context()
+    if "session" not in ctx.meta:
+        opened = ctx.meta["session"] = Session(ctx.meta.get("agent"))
+        ctx.call_on_close(lambda: _print_warning(opened))
+    found: Session = ctx.meta["session"]
+    return found
+
+
+def _print_warning(opened: Session) -> None:
+    if opened.warning:
+        output.warn(f"gitbus: warning: {opened.warning.message}")

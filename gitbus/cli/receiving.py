@@ -1,0 +1,104 @@
+"""inbox, wait and ack. A message is marked read only after all of it has been written out."""
+
+import click
+
+from gitbus.errors import TimedOut
+from gitbus.protocol import Json
+
+from . import output
+from .options import Duration, as_option, json_option, limit_option, session
+
+MOST_CHARACTERS = 8000
+_FOOTER_CHARACTERS = 400
+_EXCERPT_CHARACTERS = 300
+# No more than this can fit, so plain output asks for no more.
+_MOST_MESSAGES = 150
+
+_peek_option = click.option("--peek", is_flag=True, help="Leave the mail unread.")
+
+
+@click.command()
+@_peek_option
+@click.option("--open", "open_", is_flag=True, help="List requests that you have not answered. Marks nothing.")
+@limit_option
+@as_option
+@json_option
+def inbox(peek: bool, open_: bool, limit: int | None) -> None:
+    """Print unread mail, urgent first, and mark it read.
+
+    Plain output stops at 8,000 characters and says what remains. A message too long for that is
+    shown in part and stays unread.
+    """
+    _hand_over(session().call("inbox", limit=_limit(limit), open=open_), mark=not (peek or open_), open_=open_)
+
+
+@click.command()
+@_peek_option
+@click.option("--timeout", type=Duration(), metavar="S", help="Give up after this long (exit 5).")
+@limit_option
+@as_option
+@json_option
+def wait(peek: bool, timeout: float | None, limit: int | None) -> None:
+    """Block until there is mail, then act as inbox."""
+    found = session().wait(timeout, _limit(limit))
+    if not found["total"]:
+        if output.wants_json():
+            output.say_json([])
+        raise TimedOut("timed_out", f"No mail for {found['agent']} in {timeout:g} s.", printed=True)
+    _hand_over(found, mark=not peek)
+
+
+@click.command()
+@click.argument("ids", metavar="ID...", nargs=-1, required=True)
+@as_option
+@json_option
+def ack(ids: tuple[str, ...]) -> None:
+    """Mark messages read."""
+    marked = session().call("ack", ids=list(ids))
+    output.result({"read": marked}, f"Marked {len(marked)} read.")
+
+
+def _limit(limit: int | None) -> int | None:
+    return limit if output.wants_json() else min(_MOST_MESSAGES, _MOST_MESSAGES if limit is None else limit)
+
+
+def _hand_over(found: Json, mark: bool, open_: bool = False) -> None:
+    printed = found["messages"]
+    if output.wants_json():
+        output.say_json(printed)
+    elif not found["total"]:
+        output.say(f"No {'open requests' if open_ else 'unread mail'} for {found['agent']}.")
+    else:
+        text, printed = _page(found, mark, open_)
+        output.say(text)
+    if mark and printed:
+        session().call("ack", ids=[message["id"] for message in printed])
+
+
+def _page(found: Json, mark: bool, open_: bool) -> tuple[str, list[Json]]:
+    """The text, and the messages that it holds whole."""
+    capacity, identity = MOST_CHARACTERS - _FOOTER_CHARACTERS, f"--as {found['agent']}"
+    rendered = [(message, output.render(message)) for message in found["messages"]]
+    # Those that can never fit come last, or they would block the rest for good.
+    rendered.sort(key=lambda pair: len(pair[1]) >= capacity and not pair[0]["urgent"])
+    blocks, whole, room = [], [], capacity
+    for message, block in rendered:
+        too_long, short = len(block) >= capacity, output.short(message)
+        if too_long:
+            block = output.render({**message, "attachments": []}, body=message["body"][:_EXCERPT_CHARACTERS])
+            block += f"\n  cut, and left unread. Read it: gitbus show {short}; then: gitbus ack {short} {identity}"
+        if len(block) >= room:
+            break
+        blocks.append(block)
+        room -= len(block) + 1
+        whole += [] if too_long else [message]
+    if remaining := found["total"] - len(blocks):
+        command = f"gitbus inbox {identity}" + " --open" * open_ + " --json" * (not mark)
+        blocks.append(f"{remaining} more {'open' if open_ else 'unread'}. Run: {command}")
+    if held := [message for message in whole if message["held"]]:
+        blocks.append(
+            f"Deliver held mail: gitbus release {output.short(held[0]) if len(held) == 1 else 'ID'} {identity}"
+        )
+    if asking := [m for m in whole if m["act"] in ("request", "query", "propose") and not m["held"]]:
+        blocks.append(f"Answer: gitbus reply {output.short(asking[0]) if len(asking) == 1 else 'ID'} TEXT {identity}")
+    return "\n".join(blocks), whole

@@ -1,0 +1,80 @@
+"""key, retire, revoke, move and admin."""
+
+import click
+
+from . import output
+from .options import json_option, session
+
+
+@click.group()
+def key() -> None:
+    """Replace signing keys."""
+
+
+@key.command("rotate")
+@click.argument("name")
+@click.option("--machine", is_flag=True, help="NAME is the machine, where an agent has the same name.")
+@json_option
+def key_rotate(name: str, machine: bool) -> None:
+    """Give this machine or one of its agents a new key. Old mail stays valid."""
+    rotated = session().call("key_rotate", name=name, machine=machine)
+    output.result(rotated, f"{rotated['name']} now signs with {rotated['public']}")
+
+
+@click.command()
+@click.argument("name", metavar="AGENT")
+@json_option
+def retire(name: str) -> None:
+    """End an agent. Its mail stays, and its name becomes free."""
+    retired = session().call("retire", name=name)
+    output.result(retired, f"{retired['name']} is retired.")
+
+
+@click.command()
+@click.argument("machine")
+@json_option
+def revoke(machine: str) -> None:
+    """End a machine, with its agents and invites.
+
+    What it has synced stays valid. Anything else that it signs is quarantined.
+    """
+    revoked = session().call("revoke", machine=machine)
+    output.result(revoked, f"{revoked['name']} is revoked. It can read the bus until you end its access to the remote.")
+
+
+@click.command()
+@click.argument("name", metavar="AGENT")
+@click.argument("machine")
+@json_option
+def move(name: str, machine: str) -> None:
+    """Move an agent, with its unread mail, to another machine.
+
+    Run it where the agent is now, so that its unsynced mail is pushed first, or else on an admin machine.
+    """
+    moved = session().call("move", name=name, machine=machine)
+    output.result(
+        moved, f"{moved['name']} is on {moved['machine']}. Set up its waking there: gitbus join {moved['name']}"
+    )
+
+
+@click.group()
+def admin() -> None:
+    """Grant or remove a machine's admin rights."""
+
+
+@admin.command("add")
+@click.argument("machine")
+@json_option
+def admin_add(machine: str) -> None:
+    """Let a machine change anything in the registry."""
+    changed = session().call("admin", machine=machine, grant=True)
+    output.result(changed, f"{changed['name']} is an admin.")
+
+
+@admin.command("remove")
+@click.argument("machine")
+@json_option
+def admin_remove(machine: str) -> None:
+    """Make a machine an ordinary member, and end its invites."""
+    changed = session().call("admin", machine=machine, grant=False)
+    output.result(changed, f"{changed['name']} is not an admin.")

@@ -1,0 +1,136 @@
+"""join, channel, policy, whoami, agents and machines."""
+
+import os
+
+import click
+
+from gitbus.client.session import split_addresses
+
+from . import output
+from .options import as_option, ignored_as_option, json_option, session
+
+_members_argument = click.argument("members", metavar="MEMBER...", nargs=-1, required=True)
+
+
+@click.command()
+@click.argument("name")
+@click.option("--runtime", metavar="R", help="What runs it, such as claude-code or codex.")
+@click.option("--human/--no-human", default=None, help="A person: gets held mail, and can release it.")
+@click.option("--dir", "directory", metavar="D", help="Commands run in D act as this agent. With --runtime: here.")
+@click.option("--notify-command", metavar="CMD", help="Run this when it has mail. '' removes it.")
+@json_option
+def join(name: str, runtime: str | None, human: bool | None, directory: str | None, notify_command: str | None) -> None:
+    """Register an agent on this machine, or update it."""
+    directory = directory and os.path.abspath(os.path.expanduser(directory))
+    agent = session().call(
+        "join", name=name, runtime=runtime, human=human, directory=directory, notify_command=notify_command
+    )
+    output.result(
+        agent, f"Joined as {agent['name']}@{agent['machine']}. Next: gitbus send TO TEXT --as {agent['name']}"
+    )
+
+
+@click.group()
+def channel() -> None:
+    """Create and change group channels."""
+
+
+def _change_channel(operation: str, name: str, members: tuple[str, ...]) -> None:
+    changed = session().call(operation, name=name, members=split_addresses(",".join(members)))
+    output.result(changed, f"#{changed['name']}: {', '.join(changed['members']) or 'no members'}")
+
+
+@channel.command("create")
+@click.argument("name")
+@_members_argument
+@ignored_as_option
+@json_option
+def channel_create(name: str, members: tuple[str, ...]) -> None:
+    """Create a channel."""
+    _change_channel("channel_create", name, members)
+
+
+@channel.command("add")
+@click.argument("name")
+@_members_argument
+@ignored_as_option
+@json_option
+def channel_add(name: str, members: tuple[str, ...]) -> None:
+    """Add members. They find earlier mail in log, not in their inboxes."""
+    _change_channel("channel_add", name, members)
+
+
+@channel.command("remove")
+@click.argument("name")
+@_members_argument
+@ignored_as_option
+@json_option
+def channel_remove(name: str, members: tuple[str, ...]) -> None:
+    """Remove members."""
+    _change_channel("channel_remove", name, members)
+
+
+@channel.command("list")
+@ignored_as_option
+@json_option
+def channel_list() -> None:
+    """List channels and their members."""
+    channels = session().call("channel_list")
+    output.result(channels, output.table((f"#{c['name']}", ", ".join(c["members"]) or None) for c in channels))
+
+
+@click.group()
+def policy() -> None:
+    """Show or change the limits that the whole bus shares."""
+
+
+@policy.command("show")
+@ignored_as_option
+@json_option
+def policy_show() -> None:
+    """Print the policy."""
+    values = session().call("policy_show")
+    output.result(values, output.table(values.items()))
+
+
+@policy.command("set")
+@click.argument("key")
+@click.argument("value")
+@ignored_as_option
+@json_option
+def policy_set(key: str, value: str) -> None:
+    """Change one value, on an admin machine. Sizes may end in KiB or MiB."""
+    values = session().call("policy_set", key=key, value=value)
+    output.result(values, output.table(values.items()))
+
+
+@click.command()
+@as_option
+@json_option
+def whoami() -> None:
+    """Print the agent that commands here act as."""
+    me = session().call("whoami")
+    output.result(me, f"{me['name']}@{me['machine']}, {me['unread']} unread, on bus {me['bus'][:12]} in {me['home']}")
+
+
+@click.command()
+@ignored_as_option
+@json_option
+def agents() -> None:
+    """List the agents on every machine."""
+    roster = session().call("agents")
+    rows = [(a["name"], a["machine"], "human" if a["human"] else a["runtime"], a["unread"]) for a in roster]
+    heading = ("AGENT", "MACHINE", "RUNTIME", "UNREAD")
+    output.result(roster, output.table([heading, *rows]) if rows else "No agents yet. Run: gitbus join NAME")
+
+
+@click.command()
+@ignored_as_option
+@json_option
+def machines() -> None:
+    """List the machines and their rights."""
+    found = session().call("machines")
+    rows = [
+        (m["name"], "admin" if m["admin"] else "member", m["expires"], ", ".join(m["agents"]) or None) for m in found
+    ]
+    output.result(found, output.table([("MACHINE", "RIGHTS", "EXPIRES", "AGENTS"), *rows]))

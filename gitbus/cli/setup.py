@@ -1,0 +1,128 @@
+"""init, hub, remote, invite and connect."""
+
+import sys
+
+import click
+
+from gitbus.errors import NeedsAttention, Refused
+from gitbus.home import Home
+
+from . import output
+from .options import Duration, ignored_as_option, json_option, session
+
+_machine_option = click.option("--machine", metavar="NAME", help="This machine's name. Default: its host name.")
+_prefix_option = click.option(
+    "--prefix", default="", metavar="P", help="Keep the bus's branches under P/ on the remote."
+)
+
+
+@click.command()
+@_machine_option
+@click.option("--remote", metavar="URL", help="A hub or an empty git repository.")
+@_prefix_option
+@json_option
+def init(machine: str | None, remote: str | None, prefix: str) -> None:
+    """Create a bus, with this machine as its admin."""
+    from gitbus.committer import setup
+
+    made = setup.init(Home(), machine, remote, prefix)
+    output.result(
+        made, f"Created bus {made['bus'][:12]} in {made['home']}, as {made['machine']}. Next: gitbus join NAME"
+    )
+
+
+@click.group()
+def hub() -> None:
+    """Make a repository for machines to sync through."""
+
+
+@hub.command("create")
+@click.argument("path")
+@json_option
+def hub_create(path: str) -> None:
+    """Create a bare repository with the hooks. On an existing hub, renew them."""
+    from gitbus.sync import hub
+
+    try:
+        made = hub.create(path)
+    except OSError as error:
+        raise Refused("bad_path", f"Cannot create a hub at {path}: {error}. Choose another path.") from None
+    output.result(
+        {"path": made}, f"Hub ready at {made}. Use it with: gitbus init --remote URL, or gitbus remote set URL"
+    )
+
+
+@click.group()
+def remote() -> None:
+    """Choose where this machine syncs."""
+
+
+@remote.command("set")
+@click.argument("url")
+@_prefix_option
+@json_option
+def remote_set(url: str, prefix: str) -> None:
+    """Attach or move the remote, and push the bus to it."""
+    attached = session().call("remote_set", url=url, prefix=prefix)
+    output.result(attached, f"Synced with {attached['remote']}. Add a machine with: gitbus invite")
+
+
+@click.group(invoke_without_command=True)
+@click.option("--uses", type=click.IntRange(1, 10**9), default=1, metavar="N", help="Machines it admits. Default: 1.")
+@click.option("--expires", type=Duration(zero_allowed=False), metavar="D", help="Such as 30m or 7d. Default: never.")
+@click.option("--remote", metavar="URL", help="The remote as other machines reach it, if that differs.")
+@ignored_as_option
+@json_option
+def invite(uses: int, expires: float | None, remote: str | None) -> None:
+    """Print a token that admits another machine."""
+    if click.get_current_context().invoked_subcommand is None:
+        made = session().call("invite", uses=uses, expires_in=expires, url=remote)
+        output.result(made, made["token"])
+        if sys.stderr.isatty():
+            output.warn(f"This is {made['id']}. Keep it secret. On the other machine: gitbus connect TOKEN")
+
+
+@invite.command("list")
+@json_option
+def invite_list() -> None:
+    """List the invites that have uses left."""
+    invites = session().call("invite_list")
+    rows = [(i["id"], i["by"], i["uses_left"], i["expires"]) for i in invites]
+    output.result(invites, output.table([("INVITE", "BY", "USES LEFT", "EXPIRES"), *rows]) if rows else "No invites.")
+
+
+@invite.command("revoke")
+@click.argument("id", metavar="ID_OR_TOKEN")
+@json_option
+def invite_revoke(id: str) -> None:
+    """End an invite. Machines that it has admitted stay."""
+    revoked = session().call("invite_revoke", id=id)
+    output.result(revoked, f"Revoked {revoked['id']}.")
+
+
+@click.command()
+@click.argument("token")
+@_machine_option
+@click.option("--remote", metavar="URL", help="Reach the remote this way instead, for example with credentials.")
+@click.option("--ephemeral", is_flag=True, help="For CI: the machine expires, and is then retired by itself.")
+@click.option(
+    "--ttl", type=Duration(zero_allowed=False), metavar="D", help="An ephemeral machine's life. Default: 12h."
+)
+@json_option
+def connect(token: str, machine: str | None, remote: str | None, ephemeral: bool, ttl: float | None) -> None:
+    """Admit this machine to a bus, and fetch it.
+
+    With - as TOKEN it is read from stdin, which keeps it out of the process list.
+    """
+    from gitbus.committer import setup
+    from gitbus.format.token import MAX_CHARACTERS
+
+    if ttl and not ephemeral:
+        raise click.UsageError("--ttl needs --ephemeral.")
+    typed = sys.stdin.buffer.read(MAX_CHARACTERS).decode(errors="replace") if token == "-" else token
+    joined = setup.connect(Home(), typed, machine, remote, (ttl or 12 * 3600) if ephemeral else None)
+    try:
+        session().call("sync")
+    except NeedsAttention as problem:
+        output.warn(f"gitbus: warning: {problem.message}")
+    output.result(joined, f"Connected to bus {joined['bus'][:12]} as {joined['machine']}. Next: gitbus join NAME")

@@ -1,0 +1,124 @@
+"""Operations as one caller, in plain JSON. The CLI and the library are both built on it."""
+
+import os
+import time
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from gitbus import protocol
+from gitbus.errors import Error, NeedsAttention, NotStored, TimedOut
+from gitbus.home import Home
+from gitbus.protocol import Json
+
+from .connection import Connection
+
+_LONGEST_CALL_S = 15.0
+_POLL_S = 0.5
+
+
+def new_key() -> str:
+    return os.urandom(8).hex()
+
+
+def split_addresses(typed: str) -> list[str]:
+    return [address for address in typed.split(",") if address.strip()]
+
+
+class Session:
+    def __init__(self, agent: str | None = None, home: str | os.PathLike[str] | None = None) -> None:
+        self.connection = Connection(Home(home))
+        self.caller = {"name": agent, "environment": os.environ.get("GITBUS_AGENT") or None, "cwd": _cwd()}
+        # Without a background process, the last call's exchange with the remote may have failed.
+        self.warning: Error | None = None
+
+    def close(self) -> None:
+        self.connection.close()
+
+    def call(self, op: str, patience_s: float | None = None, /, **arguments: Any) -> Any:
+        response = self.connection.request({"op": op, "caller": self.caller, "args": arguments}, patience_s)
+        if "error" in response:
+            raise protocol.error_from(response)
+        self.warning = protocol.error_from(response["warning"]) if "warning" in response else None
+        return response["result"]
+
+    def send(self, drafts: list[Json]) -> list[Json]:
+        """Each draft has its key. If this raises NotStored, the same drafts are safe to send again."""
+        quick = len(drafts) == 1 and not drafts[0].get("attach") and not self.connection.no_daemon
+        try:
+            stored: list[Json] = self.call("send", protocol.PATIENCE_S if quick else None, messages=drafts)
+        except NotStored as error:
+            keys = [draft["key"] for draft in drafts]
+            error.details.update({"key": keys[0]} if len(keys) == 1 else {"keys": keys})
+            raise
+        if self.warning:
+            self.warning.details["messages"] = stored
+            raise self.warning
+        return stored
+
+    def wait(self, timeout: float | None, limit: int | None = None) -> Json:
+        return self._poll("inbox", timeout, lambda inbox: bool(inbox["total"]), limit=limit)
+
+    def wait_for_state(self, ids: list[str], state: str, timeout: float | None) -> list[Json]:
+        found = self._poll("progress", timeout, lambda p: p["outcome"] != "waiting", ids=ids, state=state)
+        messages: list[Json] = found["messages"]
+        if found["outcome"] == "waiting":
+            raise TimedOut(
+                "timed_out", f"Stored, but not {state} after {timeout:g} s. Do not resend.", messages=messages
+            )
+        if found["outcome"] == "failed":
+            why = "Delivered, not yet surfaced: the wake failed or none is set up" if state == "notified" else None
+            advice = "Do not resend. See: gitbus status"
+            raise NeedsAttention(
+                f"not_{state}", f"{why or f'Stored, but it cannot be {state}'}. {advice}", messages=messages
+            )
+        return messages
+
+    def wait_for_answer(self, request: Json, timeout: float | None) -> Json:
+        answer: Json | None = self._poll("answer", timeout, lambda found: found["answer"], id=request["id"])["answer"]
+        if answer is None:
+            advice = "Do not resend. It will come to: gitbus inbox"
+            raise TimedOut(
+                "timed_out", f"No answer after {timeout:g} s. {advice}", messages=[self.call("show", id=request["id"])]
+            )
+        return answer
+
+    def log(self, name: str | None, limit: int | None) -> Iterator[Json]:
+        page: Json = {"next": None}
+        left = float("inf") if limit is None else limit
+        while left > 0:
+            page = self.call("log", name=name, limit=limit, after=page["next"])
+            yield from page["messages"][: None if limit is None else int(left)]
+            left = left - len(page["messages"]) if page["next"] else 0
+
+    def watch(self, name: str | None, on_gap: Callable[[], None] = lambda: None) -> Iterator[Json]:
+        """Messages from the moment of this call. `on_gap` hears of a rebuilt index, when some may be missed."""
+
+        def follow(page: Json) -> Iterator[Json]:
+            while True:
+                page = self._poll(
+                    "watch", None, lambda p: p["messages"] or p["reindexed"], name=name, after=page["next"]
+                )
+                if page["reindexed"]:
+                    on_gap()
+                yield from page["messages"]
+
+        return follow(self.call("watch", name=name))
+
+    def _poll(self, op: str, timeout: float | None, is_done: Callable[[Json], bool], **arguments: Any) -> Json:
+        deadline = time.monotonic() + (float("inf") if timeout is None else timeout)
+        while True:
+            left = max(0, deadline - time.monotonic())
+            # Without a background process, each call is what fetches, so none may block.
+            blocking_s = 0 if self.connection.no_daemon else min(left, _LONGEST_CALL_S)
+            result: Json = self.call(op, timeout=blocking_s, **arguments)
+            if is_done(result) or time.monotonic() >= deadline:
+                return result
+            if self.connection.no_daemon:
+                time.sleep(min(left, _POLL_S))
+
+
+def _cwd() -> str | None:
+    try:
+        return os.getcwd()
+    except FileNotFoundError:
+        return None

@@ -1,0 +1,158 @@
+"""Operations by name, the checking of their arguments, and who is calling."""
+
+import inspect
+import os
+import time
+import types
+import typing
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Literal, TypeVar
+
+from gitbus.errors import Refused, UsageError
+from gitbus.protocol import Json
+from gitbus_registry.entries import Agent
+from gitbus_registry.errors import RegistryError
+from gitbus_registry.names import name_of
+
+if TYPE_CHECKING:
+    from .core import Committer
+
+T = TypeVar("T")
+F = TypeVar("F", bound=Callable[..., Any])
+# What must be exchanged with the remote when no background process will do it: a read fetches
+# first, a mark pushes afterwards, a write does both, and the rest see to it themselves.
+Effect = Literal["read", "mark", "write"] | None
+
+BRIEF_FETCH_S = 2.0
+# Waits are cut into pieces, so that a thread does not long outlive its client.
+_LONGEST_WAIT_S = 20.0
+_UNKNOWN = ("unknown_recipient", "unknown_agent", "unknown_channel", "unknown_message", "not_member")
+
+
+class Shape:
+    """Checks a JSON object against a function's keyword parameters."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        parameters = [p for p in inspect.signature(function).parameters.values() if p.name != "call"]
+        self._types = {p.name: _checker(p.annotation) for p in parameters}
+        self._required = {p.name for p in parameters if p.default is p.empty}
+
+    def checked(self, arguments: object) -> Json:
+        if not isinstance(arguments, dict):
+            raise UsageError("bad_request", "Arguments must be a JSON object.")
+        for name, value in arguments.items():
+            if name not in self._types:
+                raise UsageError("bad_request", f"Unknown argument {name[:40]!r}. Known: {', '.join(self._types)}.")
+            if not self._types[name](value):
+                raise UsageError("bad_request", f"The argument {name!r} has the wrong type or range.")
+        if missing := self._required - arguments.keys():
+            raise UsageError("bad_request", f"Missing: {', '.join(sorted(missing))}.")
+        return arguments
+
+
+def _checker(annotation: Any) -> Callable[[Any], bool]:
+    origin = typing.get_origin(annotation) or annotation
+    if origin is types.UnionType:
+        options = [_checker(option) for option in typing.get_args(annotation)]
+        return lambda value: any(option(value) for option in options)
+    if origin is list:
+        item = _checker(typing.get_args(annotation)[0])
+        return lambda value: type(value) is list and all(map(item, value))
+    if origin in (int, float):
+        return lambda value: type(value) in (int, origin) and 0 <= value < 2**62
+    return lambda value: type(value) is origin
+
+
+class Operation(Shape):
+    def __init__(self, run: Callable[..., Any], effect: Effect) -> None:
+        super().__init__(run)
+        self.run = run
+        self.effect = effect
+
+
+OPERATIONS: dict[str, Operation] = {}
+
+
+def operation(effect: Effect = None) -> Callable[[F], F]:
+    def register(function: F) -> F:
+        OPERATIONS[function.__name__] = Operation(function, effect)
+        return function
+
+    return register
+
+
+@dataclass
+class Caller:
+    """What a client knows about who it is, strongest first."""
+
+    name: str | None = None
+    environment: str | None = None
+    cwd: str | None = None
+
+
+_CALLER = Shape(Caller)
+
+
+class Call:
+    def __init__(self, committer: "Committer", caller: object) -> None:
+        self.committer = committer
+        self.bus = committer.bus
+        self.caller = Caller(**_CALLER.checked(caller))
+
+    def agent(self) -> Agent:
+        bus = self.bus
+        bus.require_member()
+        named = self.caller.name or self.caller.environment
+        agent = bus.state.agent(named, "unknown_sender") if named else self._agent_of_directory()
+        if agent.machine != bus.machine_id:
+            raise Refused("unknown_sender", f"{agent.name} is on {name_of(agent.machine)}, not here. {self._choices()}")
+        return agent
+
+    def with_fresh_names(self, attempt: Callable[[], T]) -> T:
+        """Before refusing something as unknown, try briefly to fetch: it may be a moment old."""
+        try:
+            return attempt()
+        except (Refused, RegistryError) as error:
+            if error.code not in _UNKNOWN or not self.committer.syncer.remote:
+                raise
+        self.committer.syncer.try_fetch(BRIEF_FETCH_S)
+        return attempt()
+
+    def wait_for(self, topic: str, timeout: float, look: Callable[[], T]) -> T:
+        """Return what `look` finds as soon as that is true, or at the time-out."""
+        deadline = time.monotonic() + min(timeout, _LONGEST_WAIT_S)
+        found = look()
+        if found or not timeout:
+            return found
+        with self.bus.events.subscribe(topic) as changed:
+            self.committer.nudge_sync()
+            while not (found := look()) and changed.wait(deadline - time.monotonic()):
+                changed.clear()
+        return found
+
+    def _agent_of_directory(self) -> Agent:
+        by_directory: dict[str | None, list[Agent]] = {}
+        for agent in self.bus.local_agents():
+            by_directory.setdefault(self.bus.config.agent(agent.name).get("dir"), []).append(agent)
+        found = _nearest(by_directory, self.caller.cwd) if self.caller.cwd else []
+        if len(found) == 1:
+            return found[0]
+        if found:
+            names = ", ".join(sorted(agent.name for agent in found))
+            raise Refused("ambiguous_sender", f"Several agents work here: {names}. Choose one with --as NAME.")
+        raise Refused("unknown_sender", f"Say who you are, with --as NAME or GITBUS_AGENT. {self._choices()}")
+
+    def _choices(self) -> str:
+        names = ", ".join(sorted(agent.name for agent in self.bus.local_agents()))
+        return f"On this machine: {names}." if names else "This machine has no agents yet. Run: gitbus join NAME"
+
+
+def _nearest(by_directory: Mapping[str | None, list[Agent]], directory: str) -> list[Agent]:
+    """The search stops at the top of a checkout, so a worktree inside a project is not taken for it."""
+    while directory not in by_directory:
+        parent = os.path.dirname(directory)
+        if parent == directory or os.path.lexists(os.path.join(directory, ".git")):
+            return []
+        directory = parent
+    return by_directory[directory]

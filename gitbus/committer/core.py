@@ -1,0 +1,106 @@
+"""The committer's parts, and the one door through which every request enters."""
+
+import errno
+import logging
+import sqlite3
+from collections.abc import Callable
+
+from gitbus import protocol
+from gitbus.errors import Error, NeedsAttention, NotStored, Refused, UsageError
+from gitbus.format import Invalid
+from gitbus.home import Home
+from gitbus.log.bus import Bus
+from gitbus.log.writer import Writer
+from gitbus.protocol import Json
+from gitbus.store import index
+from gitbus.store.refs import RefMoved
+from gitbus.sync import git
+from gitbus.sync.ledger_writer import LedgerWriter
+from gitbus.sync.syncer import Syncer
+from gitbus_registry.errors import RegistryError
+
+from . import ops
+from .calls import BRIEF_FETCH_S, OPERATIONS, Call
+from .notifier import Notifier
+from .rates import SendRates
+
+logger = logging.getLogger(__name__)
+
+
+class Committer:
+    def __init__(self, home: Home, bus_id: str) -> None:
+        self.bus = Bus(home, bus_id)
+        self.writer = Writer(self.bus)
+        self.syncer = Syncer(self.bus)
+        self.ledgers = LedgerWriter(self.syncer)
+        self.notifier = Notifier(self.bus, self.writer)
+        self.rates = SendRates(self.bus)
+        # The server replaces these. A committer inside a command has no background work.
+        self.in_background = False
+        self.nudge_sync: Callable[[], None] = lambda: None
+        self.rings: Callable[[], list[str]] = list
+
+    def close(self) -> None:
+        self.bus.close()
+
+    def handle(self, request: Json) -> Json:
+        try:
+            try:
+                return self._handle(request)
+            except sqlite3.Error as error:
+                if not index.is_damage(error):
+                    raise
+                logger.warning("rebuilding the index: %s", error)
+                self.bus.rebuild()
+                return self._handle(request)
+        except Exception as error:
+            return protocol.failure(as_error(error))
+
+    def chores(self) -> None:
+        """Registry changes that nobody has to ask for."""
+        try:
+            ops.membership.do_chores(self)
+        except (Error, RegistryError) as error:
+            logger.warning("put off a registry change: %s", error)
+
+    def _handle(self, request: Json) -> Json:
+        name = request.get("op")
+        operation = OPERATIONS.get(name) if isinstance(name, str) else None
+        if operation is None:
+            raise UsageError("unknown_request", f"This committer has no operation {str(name)[:40]!r}.")
+        call, arguments = Call(self, request.get("caller", {})), operation.checked(request.get("args", {}))
+        self.bus.config.refresh()
+        # A client that may not rely on a background process asks for the exchange to happen now.
+        exchange = request.get("exchange") and operation.effect and self.syncer.remote
+        problem = None
+        if exchange and operation.effect != "mark":
+            patience_s = git.network_silence_s() if operation.effect == "read" else BRIEF_FETCH_S
+            if failure := self.syncer.try_fetch(patience_s):
+                problem = NeedsAttention("sync_failed", f"Could not fetch, so newer mail may exist: {failure}")
+            else:
+                self.chores()
+        response = {"result": operation.run(call, **arguments)}
+        if exchange and (operation.effect != "read" or not problem):
+            try:
+                self.syncer.exchange(fetch_first=bool(problem))
+                problem = None
+            except (Error, OSError, sqlite3.Error) as error:
+                problem = NeedsAttention("sync_failed", str(error))
+        return {**response, "warning": protocol.failure(problem)} if problem else response
+
+
+def as_error(error: Exception) -> Error:
+    """Any failure, as the caller should see it."""
+    if isinstance(error, Error):
+        return error
+    if isinstance(error, RegistryError):
+        return Refused(error.code, error.message)
+    if isinstance(error, Invalid):
+        return Refused(error.code, f"{error.detail[:1].upper()}{error.detail[1:]}.")
+    logger.error("a request failed", exc_info=error)
+    disk_full = getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+    if disk_full or getattr(error, "sqlite_errorcode", None) == sqlite3.SQLITE_FULL:
+        return NotStored("disk_full", "The disk that holds the bus is full. Make room and try again.")
+    if isinstance(error, OSError | sqlite3.Error | RefMoved):
+        return NotStored("storage_failed", f"The bus could not be read or written: {error}. See: gitbus doctor")
+    return NotStored("internal_error", f"gitbus has a bug: {error!r}. Details are in committer.log in its home.")

@@ -1,0 +1,56 @@
+"""The life of the committer's process."""
+
+import contextlib
+import gc
+import logging
+import os
+import resource
+import signal
+import sys
+from logging.handlers import RotatingFileHandler
+
+from gitbus import protocol
+from gitbus.home import Home
+
+from .core import Committer, as_error
+from .server import Server
+
+
+def run(home: Home, lock: int, report_to: int | None = None) -> None:
+    """Serve the bus. `report_to` is a pipe that closes once it is listening, after any error in starting."""
+    os.set_inheritable(lock, False)
+    os.umask(0o077)
+    os.chdir("/")
+    # It serves every agent, so it must not pass for the one that happened to start it.
+    for name in ("GITBUS_AGENT", "GITBUS_NO_DAEMON"):
+        os.environ.pop(name, None)
+    _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with contextlib.suppress(ValueError):
+        resource.setrlimit(resource.RLIMIT_NOFILE, (4096 if most == resource.RLIM_INFINITY else min(most, 4096), most))
+    # A thread that is verifying a large fetch must give way quickly to one that is sending.
+    sys.setswitchinterval(0.001)
+    try:
+        log_to_file(home, also_stderr=report_to is None)
+        server = Server(Committer(home, home.bus_id()), lock)
+    except Exception as error:
+        if report_to is None:
+            raise as_error(error) from None
+        os.write(report_to, protocol.to_line(protocol.failure(as_error(error))))
+        return
+    gc.freeze()
+    for stop in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+        signal.signal(stop, lambda *_: server.stop())
+    if report_to is not None:
+        os.close(report_to)
+    if server.serve():
+        os.set_inheritable(lock, True)
+        os.execv(sys.executable, [sys.executable, "-P", "-m", "gitbus.committer", home.path, str(lock)])
+    os._exit(0)  # other threads are blocked on the bus's lock, by design
+
+
+def log_to_file(home: Home, also_stderr: bool = False) -> None:
+    handlers: list[logging.Handler] = [RotatingFileHandler(home.log, maxBytes=1 << 20, backupCount=1, delay=True)]
+    if also_stderr:
+        handlers.append(logging.StreamHandler())
+    logging.raiseExceptions = False  # a full disk is reported to the caller instead
+    logging.basicConfig(level=logging.WARNING, format="%(asctime)s %(message)s", handlers=handlers)

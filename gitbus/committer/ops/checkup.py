@@ -1,0 +1,134 @@
+"""`doctor`: everything that `status` knows, plus checks that do real work."""
+
+import importlib.util
+import os
+import shutil
+import stat
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+from gitbus.errors import Refused
+from gitbus.format import objects
+from gitbus.format.objects import EMPTY_TREE
+from gitbus.protocol import Json
+from gitbus.store.keys import Keys
+from gitbus.store.repository import Repository
+from gitbus.sync import git, hub, urls
+from gitbus_registry.entries import KeyHolder
+from gitbus_registry.names import name_of
+
+from ..calls import Call, operation
+from . import status
+from .status import finding
+
+_PROBE = "refs/gitbus/doctor"
+_LOW_DISK_BYTES = 200 * 1024 * 1024
+_SKEW_S = 300
+_RECENT_ROWS = 5000
+
+Findings = Iterator[Json]
+
+
+@operation()
+def doctor(call: Call) -> list[Json]:
+    """Each check by name, with what it found."""
+    checks: dict[str, Callable[[Call], Findings]] = {
+        "write": _write,
+        "disk": _disk,
+        "keys": _keys,
+        "remote": _remote,
+        "hub hooks": _hub,
+        "ring": _ring,
+        "clocks": _clocks,
+        "admins": _admins,
+        "mail and quarantine": lambda call: iter(status.status(call)["findings"]),
+    }
+    return [{"check": name, "findings": list(check(call))} for name, check in checks.items()]
+
+
+def _write(call: Call) -> Findings:
+    """Signs, stores and reads back a commit, on a ref that is never synced."""
+    bus = call.bus
+    try:
+        commit = objects.make_commit(bus.keys.signer(bus.machine), int(time.time()), EMPTY_TREE, [], b"Probe\n")
+        with bus.batch():
+            bus.db.execute("INSERT OR REPLACE INTO meta VALUES ('probe', ?)", (commit.id,))
+            bus.repository.write([objects.make("tree", b""), commit])
+            bus.repository.set_ref(_PROBE, commit.id)
+            objects.verify_commit(bus.repository.read(commit.id, "commit") or b"")
+            bus.repository.delete_ref(_PROBE)
+    except Exception as error:
+        yield finding("write_failed", f"A test write failed: {error}", f"Check space and rights in {bus.home.path}.")
+
+
+def _disk(call: Call) -> Findings:
+    free = shutil.disk_usage(call.bus.home.path).free
+    if free < _LOW_DISK_BYTES:
+        yield finding("low_disk", f"Only {free >> 20} MiB is free.", f"Make room on the disk of {call.bus.home.path}.")
+
+
+def _keys(call: Call) -> Findings:
+    bus = call.bus
+    modes = {Path(bus.home.path): 0o700}
+    holders: list[KeyHolder] = [bus.machine, *bus.local_agents()]
+    for holder in holders:
+        if holder.key:
+            try:
+                Keys(bus.home.keys).signer(holder)  # from disk, not from memory
+                modes[bus.keys.path(holder.key.public)] = 0o600
+            except Refused as error:
+                yield finding(error.code, *error.message.split(". ", 1))
+    for path, mode in modes.items():
+        if stat.S_IMODE(path.stat().st_mode) & 0o077:
+            yield finding("exposed_key", f"Other users have access to {path}.", f"Run: chmod {mode:o} '{path}'")
+
+
+def _remote(call: Call) -> Findings:
+    syncer = call.committer.syncer
+    if syncer.remote and (failure := syncer.try_fetch(git.network_silence_s())):
+        remedy = f"Make this work without a prompt: git ls-remote {syncer.remote.shown}"
+        yield finding("remote_unreachable", f"Cannot fetch: {failure}", remedy)
+
+
+def _hub(call: Call) -> Findings:
+    remote = call.committer.syncer.remote
+    path = remote and urls.local_path(remote.resolved_url())
+    if path and os.path.isdir(f"{path}/objects") and Repository(path).setting("gitbus.hub"):
+        outdated = hub.outdated_scripts(path)
+        if outdated:
+            message = f"The hub's {', '.join(outdated)} is missing, not executable or from another version."
+            yield finding("stale_hooks", message, f"Run: gitbus hub create '{path}'")
+
+
+def _ring(call: Call) -> Findings:
+    url = call.committer.syncer.ring_url()
+    if url and not importlib.util.find_spec("nats"):
+        yield finding("no_nats", "A NATS ring is set, but its client is missing.", "Install gitbus[nats].")
+    elif url and call.committer.in_background and "nats" not in call.committer.rings():
+        message = f"No connection to {urls.without_credentials(url)}, so this machine only polls."
+        yield finding("ring_down", message, "Start that server, or: gitbus policy set ring none")
+
+
+def _clocks(call: Call) -> Findings:
+    """A commit from the future is the only sure sign: one from the past may just have been offline."""
+    query = (
+        "SELECT sender, date, max(seq) FROM commits WHERE seq > (SELECT max(seq) FROM commits) - ? "
+        "AND sender IS NOT NULL GROUP BY sender"
+    )
+    leads: dict[str, float] = {}
+    for sender, date, _ in sorted(call.bus.query(query, (_RECENT_ROWS,)), key=lambda row: row[2]):
+        leads[name_of(call.bus.state.agents[sender].machine)] = date - time.time()
+    for machine, lead_s in leads.items():
+        if lead_s > _SKEW_S:
+            message = f"The last mail from {machine} is dated {lead_s:.0f} s ahead of this machine's clock."
+            yield finding("clock_skew", message, "Turn on time synchronisation on both.")
+
+
+def _admins(call: Call) -> Findings:
+    lasting = [machine for machine in call.bus.state.machines_by_name.values() if not machine.expires]
+    admins = [machine.name for machine in lasting if machine.admin]
+    if len(admins) == 1 and len(lasting) > 1:
+        other = next(machine.name for machine in lasting if not machine.admin)
+        message = f"{admins[0]} is the only admin. If it is lost, nobody can invite or revoke."
+        yield finding("lone_admin", message, f"On {admins[0]}, run: gitbus admin add {other}")

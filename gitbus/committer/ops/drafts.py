@@ -1,0 +1,105 @@
+"""What a sender hands in, and the checks on it that need no lock."""
+
+import os
+import stat
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import BinaryIO
+
+from gitbus.errors import Refused, UsageError
+from gitbus.format import secrets, text
+from gitbus.format.message import ACTS, MAX_ATTACHMENTS, MAX_KEY_CHARACTERS, Attachment, is_file_name
+from gitbus.log.bus import Bus
+from gitbus_registry.names import suggestion
+
+_CHUNK_BYTES = 256 * 1024
+
+
+@dataclass(kw_only=True)
+class Draft:
+    body: str
+    key: str
+    to: list[str] = field(default_factory=list)
+    reply_to: str | None = None
+    subject: str | None = None
+    act: str | None = None
+    attach: list[str] = field(default_factory=list)
+    urgent: bool = False
+    needs_human: bool = False
+    allow_secret: bool = False
+
+
+def check(bus: Bus, draft: Draft) -> None:
+    """Refuse a bad draft, and settle its subject."""
+    body, most = _utf8(draft.body, "The body"), bus.state.policy["max-body"]
+    if len(body) > most:
+        raise Refused("too_large", f"The body is over {most} bytes (policy max-body). Send it with --attach.")
+    if not body.strip():
+        raise Refused("empty_body", "The body is empty. Give it as an argument, with --file, or on stdin.")
+    if bool(draft.to) == bool(draft.reply_to):
+        raise Refused("unknown_recipient", "Name a recipient. See: gitbus agents")
+    if draft.act is not None and draft.act not in ACTS:
+        hint = suggestion(draft.act, ACTS)
+        raise UsageError("unknown_act", f"No act {draft.act[:40]!r}.{hint} Acts: {', '.join(ACTS)}.")
+    if not 0 < len(draft.key) <= MAX_KEY_CHARACTERS:
+        raise Refused("bad_key", f"A key has 1 to {MAX_KEY_CHARACTERS} characters.")
+    if len(draft.attach) > MAX_ATTACHMENTS:
+        raise Refused("too_large", f"A message takes up to {MAX_ATTACHMENTS} attachments. Put them in an archive.")
+    key, given = _utf8(draft.key, "The key"), _utf8(draft.subject or "", "The subject").strip()
+    if given and not text.is_subject(given):
+        raise Refused(
+            "bad_subject",
+            f"A subject is one line of up to {text.MAX_SUBJECT_BYTES} bytes, with no control characters, "
+            "leading '---' or scissors mark. Put such text in the body.",
+        )
+    if not draft.allow_secret:
+        secrets.refuse_secrets(b"\n".join([given, key, body]), "The message")
+    draft.subject = (given or text.derive_subject(body)).decode()
+
+
+def store_attachments(bus: Bus, draft: Draft) -> tuple[Attachment, ...]:
+    sizes = [_check_attachment(bus, path) for path in draft.attach]
+    names = [os.path.basename(path) for path in draft.attach]
+    if len(set(names)) < len(names):
+        raise Refused("bad_attachment", "Two attachments have the same file name. Rename one.")
+    stored = []
+    for path, name, size in zip(draft.attach, names, sizes, strict=True):
+        with open(path, "rb") as file:
+            chunks = _chunks(file, name, size, draft.allow_secret)
+            stored.append(Attachment(name, size, bus.repository.write_blob(size, chunks)))
+    return tuple(stored)
+
+
+def _check_attachment(bus: Bus, path: str) -> int:
+    try:
+        found = os.stat(path)
+        if stat.S_ISREG(found.st_mode):
+            open(path, "rb").close()
+    except (OSError, ValueError) as error:
+        cause = getattr(error, "strerror", error)
+        raise Refused("bad_attachment", f"Cannot attach {path!r}: {cause}. Check the path.") from None
+    if not stat.S_ISREG(found.st_mode):
+        raise Refused("bad_attachment", f"Cannot attach {path!r}: it is not a regular file. Archive it first.")
+    if not is_file_name(os.path.basename(path)):
+        raise Refused("bad_attachment", f"Cannot attach {path!r}: its name is not plain UTF-8 text. Rename it.")
+    if found.st_size > (most := bus.state.policy["max-attachment"]):
+        raise Refused("too_large", f"{path} is over {most} bytes (policy max-attachment). Send a link instead.")
+    return found.st_size
+
+
+def _chunks(file: BinaryIO, name: str, size: int, allow_secret: bool) -> Iterator[bytes]:
+    tail = b""
+    while size >= 0 and (chunk := file.read(_CHUNK_BYTES)):
+        if not allow_secret:
+            secrets.refuse_secrets(tail + chunk, name)
+        size, tail = size - len(chunk), chunk[-secrets.LONGEST_MATCH :]
+        yield chunk
+    if size:
+        raise Refused("bad_attachment", f"{name} changed size while it was being read. Attach a copy.")
+
+
+def _utf8(value: str, what: str) -> bytes:
+    try:
+        return value.encode()
+    except UnicodeEncodeError:
+        raise Refused("not_utf8", f"{what} is not UTF-8. Convert it, or send the file with --attach.") from None

@@ -1,0 +1,143 @@
+"""Reading mail and history. Nothing here marks a message read."""
+
+import os
+from pathlib import Path
+
+from gitbus.errors import Refused, UsageError
+from gitbus.log import queries, views
+from gitbus.log.events import ANYTHING
+from gitbus.protocol import STATES, Json
+from gitbus_registry import names
+
+from ..calls import Call, operation
+
+_PAGE = 200
+
+
+@operation("read")
+def inbox(call: Call, limit: int | None = None, open: bool = False, timeout: float = 0) -> Json:
+    bus, agent = call.bus, call.agent()
+    if open:
+        rows = queries.unanswered(bus, agent)
+        total = len(rows)
+    else:
+        # A human's mail includes what is held for anyone.
+        rows = call.wait_for(ANYTHING if agent.human else agent.id, timeout, lambda: queries.unread(bus, agent, limit))
+        total = len(rows) if limit is None or len(rows) < limit else queries.unread_count(bus, agent)
+    return {"agent": agent.name, "total": total, "messages": [views.present(bus, row) for row in rows[:limit]]}
+
+
+@operation("read")
+def show(call: Call, id: str) -> Json:
+    return views.present(call.bus, call.with_fresh_names(lambda: views.find(call.bus, id)))
+
+
+@operation()
+def save_attachments(call: Call, id: str, directory: str) -> list[str]:
+    store = call.bus.repository
+    targets = {Path(directory, a.name): a for a in views.load(store, views.find(call.bus, id).id).attachments}
+    try:
+        for path, attachment in targets.items():
+            if os.path.lexists(path) and not (
+                path.is_file() and path.read_bytes() == store.read(attachment.blob, "blob")
+            ):
+                raise Refused("exists", f"{path} exists and differs. Save to another directory.")
+        os.makedirs(directory, exist_ok=True)
+        for path, attachment in targets.items():
+            if not path.exists():
+                with path.open("xb") as file:
+                    file.write(store.read(attachment.blob, "blob") or b"")
+    except OSError as error:
+        raise Refused("not_saved", f"Cannot save to {directory}: {error.strerror}. Choose another directory.") from None
+    return [str(path) for path in targets]
+
+
+@operation("read")
+def log(call: Call, name: str | None = None, limit: int | None = None, after: list[int | str] | None = None) -> Json:
+    """One page. `limit` chooses the last messages, and `after` continues from an earlier page."""
+    bus, branch = call.bus, _branch(call, name)
+    if after is not None and len(after) != 3:
+        raise UsageError("bad_request", "'after' must be the 'next' of an earlier page.")
+    if after is None and limit is not None:
+        after = queries.history_start(bus, branch, limit)
+    page = queries.history(bus, branch, after, _PAGE)
+    return {
+        "messages": [views.present(bus, row) for row, _ in page],
+        "next": page[-1][1] if len(page) == _PAGE else None,
+    }
+
+
+@operation("read")
+def thread(call: Call, id: str) -> list[Json]:
+    row = call.with_fresh_names(lambda: views.find(call.bus, id))
+    first = views.load(call.bus.repository, row.id).thread or row.id
+    return [views.present(call.bus, found) for found in queries.thread(call.bus, first)]
+
+
+@operation("read")
+def watch(call: Call, name: str | None = None, after: str | None = None, timeout: float = 0) -> Json:
+    """Messages in order of arrival. The first call only returns the cursor for now."""
+    bus, branch = call.bus, _branch(call, name)
+    generation, _, number = (after or "").partition(":")
+    if generation != bus.generation or not number.isdecimal():
+        return {"messages": [], "next": f"{bus.generation}:{queries.last_arrival(bus)}", "reindexed": bool(after)}
+    rows = call.wait_for(ANYTHING, timeout, lambda: queries.arrivals(bus, branch, int(number), _PAGE))
+    if generation != bus.generation:
+        return watch(call, name, after)
+    cursor = f"{generation}:{rows[-1][0]}" if rows else after
+    return {"messages": [views.present(bus, row) for _, row in rows], "next": cursor, "reindexed": False}
+
+
+@operation("read")
+def progress(call: Call, ids: list[str], state: str, timeout: float = 0) -> Json:
+    """The messages, once each has reached `state` or never will. `outcome` is reached, failed or waiting."""
+    if state not in (*STATES, "notified"):
+        raise UsageError("bad_request", f"Wait for one of: {', '.join(STATES)}, notified.")
+    result: Json = {}
+
+    def look() -> bool:
+        messages = [views.present(call.bus, views.find(call.bus, typed)) for typed in ids]
+        outcomes = {_outcome(call, message, state) for message in messages}
+        result.update(
+            messages=messages, outcome=min(outcomes, key=("failed", "waiting", "reached").index, default="reached")
+        )
+        return bool(result["outcome"] != "waiting")
+
+    call.wait_for(ANYTHING, timeout, look)
+    return result
+
+
+@operation("read")
+def answer(call: Call, id: str, timeout: float = 0) -> Json:
+    """The first reply from someone else that does more than agree."""
+    request = views.find(call.bus, id)
+    rows = call.wait_for(ANYTHING, timeout, lambda: queries.answers(call.bus, request))
+    return {"answer": views.present(call.bus, rows[0]) if rows else None}
+
+
+def _outcome(call: Call, message: Json, wanted: str) -> str:
+    def reached(state: str, least: str) -> bool:
+        return state != "held" and STATES.index(state) >= STATES.index(least)
+
+    recipients = message["recipients"].values()
+    if wanted == "notified":
+        unaware = [r for r in recipients if r["notify"] != "sent" and not reached(r["state"], "read")]
+        if any(r["notify"] != "pending" and reached(r["state"], "delivered") for r in unaware):
+            return "failed"
+        return "waiting" if unaware else "reached"
+    if wanted == "stored" or (wanted == "synced" and message["synced"]):
+        return "reached"
+    if wanted == "synced" and call.committer.syncer.remote:  # local delivery is no substitute
+        return "failed" if message["channel"] in call.committer.syncer.health.rejected else "waiting"
+    if reached(message["state"], wanted):
+        return "reached"
+    return "waiting" if recipients else "failed"
+
+
+def _branch(call: Call, name: str | None) -> str | None:
+    if name is None:
+        return None
+    # A retired agent's history stays readable.
+    if "@" not in name[1:] and (past := f"inbox/{names.normalise(name)}") in call.bus.branches:
+        return past if not call.bus.state.is_group(names.normalise(name)) else call.bus.state.branch_for(name)
+    return call.with_fresh_names(lambda: call.bus.state.branch_for(name))

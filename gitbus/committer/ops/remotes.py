@@ -1,0 +1,138 @@
+"""Attaching a remote, syncing with it now, and repairing a registry that it has forked."""
+
+from collections import ChainMap
+from typing import TYPE_CHECKING
+
+from gitbus.errors import NeedsAttention, NotStored, Refused
+from gitbus.format import branches, objects
+from gitbus.format.branches import REGISTRY
+from gitbus.log import ledgers
+from gitbus.log.bus import Bus
+from gitbus.protocol import Json
+from gitbus.sync import urls
+from gitbus.sync.ledger_writer import Proposal
+from gitbus.sync.remote import Remote, Unreachable
+from gitbus.trust.ledger import Record
+from gitbus.trust.registry import registry_ledger
+from gitbus_registry import repair as repair_rules
+from gitbus_registry import rules
+from gitbus_registry.entries import Accepted
+
+from ..calls import Call, operation
+from . import status
+
+if TYPE_CHECKING:
+    from ..core import Committer
+
+_PROBE = "refs/gitbus/probe"
+
+
+@operation()
+def remote_set(call: Call, url: str, prefix: str = "") -> Json:
+    remote = attach(call.committer, urls.checked_url(url, call.caller.cwd or "/"), prefix)
+    return {"remote": remote.shown, "prefix": remote.prefix}
+
+
+@operation()
+def sync(call: Call) -> Json:
+    call.committer.syncer.exchange()
+    call.committer.chores()
+    return status.status(call)
+
+
+@operation()
+def repair(call: Call) -> Json:
+    committer, before = call.committer, call.bus.state
+    repaired = False
+
+    def decide() -> Proposal | None:
+        nonlocal repaired
+        theirs = committer.syncer.forks.get(REGISTRY)
+        repaired = repaired or theirs is not None
+        return _join_fork(call.bus, theirs) if theirs else None
+
+    committer.ledgers.change(REGISTRY, decide, repairing=True)
+    committer.syncer.exchange()
+    was_retired = {holder.id for holder in before.holders() if holder.retired}
+    retired = [holder.id for holder in call.bus.state.holders() if holder.retired and holder.id not in was_retired]
+    return {"repaired": repaired, "retired": retired if repaired else []}
+
+
+def attach(committer: "Committer", url: str, prefix: str, first_push: bool = False) -> Remote:
+    bus, syncer = committer.bus, committer.syncer
+    remote = Remote(bus.repository, url, urls.checked_prefix(prefix))
+    try:
+        _check_fits(bus, remote)
+    except Unreachable as error:
+        hint = f"To make it: gitbus hub create {url}" if urls.local_path(url) else "Check it with: git ls-remote URL"
+        raise Refused("remote_unreachable", f"Cannot read {remote.shown}: {str(error).rstrip('.')}. {hint}") from None
+    with syncer.exclusive():
+        if not syncer.remote or (syncer.remote.url, syncer.remote.prefix) != (url, remote.prefix):
+            syncer.forget_remote()
+            remote.save()
+            syncer.remote = remote
+        try:
+            syncer.exchange()
+        except NeedsAttention as problem:
+            if not first_push:
+                raise
+            kind = NotStored if syncer.health.push_in_doubt else Refused
+            raise kind("remote_rejected", f"The new bus could not be pushed. {problem.message}") from None
+        finally:
+            committer.nudge_sync()
+    return remote
+
+
+def _check_fits(bus: Bus, remote: Remote) -> None:
+    found = [name.removeprefix(remote.prefix) for name in remote.list_branches() if name.startswith(remote.prefix)]
+    if REGISTRY in found:
+        remote.fetch_registry_to(_PROBE)
+        tip = bus.repository.ref(_PROBE) or ""
+        bus.repository.delete_ref(_PROBE)
+        if tip not in bus.registry.records and not registry_ledger(bus.repository, bus.id).examine(tip)[tip].heads:
+            raise Refused(
+                "other_bus",
+                f"{remote.shown} holds another bus. Join it with gitbus connect, or use another --prefix.",
+            )
+    elif foreign := [name for name in found if not branches.channel_of(name) or name not in bus.branches]:
+        raise Refused(
+            "remote_not_empty",
+            f"{remote.shown} has other branches, such as {remote.prefix}{foreign[0]}. "
+            "To share it, give the bus an unused prefix: --prefix gitbus",
+        )
+
+
+def _join_fork(bus: Bus, their_tip: str) -> Proposal:
+    registry = bus.registry
+    known = ChainMap(registry.examine(their_tip), registry.records)
+
+    def side(head: str, shared: set[str]) -> repair_rules.Side:
+        steps = [_step(bus, known, c) for c in registry.history(known, head) if c not in shared and not known[c].reason]
+        return repair_rules.Side(registry.state_at(head), steps)
+
+    def last_commits(public: str) -> Accepted:
+        # Mail that cites the far side is still pending here, and has no signer in the index.
+        accepted = {branch: list(last) for branch, last in ledgers.last_commits(bus, public).items()}
+        for branch, commit in bus.query(
+            "SELECT branch, id FROM commits WHERE reason IS NOT NULL AND awaits IS NOT NULL"
+        ):
+            if objects.verify_commit(registry.raw(commit)).public == public:
+                accepted.setdefault(branch, []).append(commit)
+        return {branch: tuple(last) for branch, last in accepted.items()}
+
+    ours = bus.registry_head
+    state = bus.state
+    for theirs in known[their_tip].heads:
+        shared = set(registry.history(known, ours)) & set(registry.history(known, theirs))
+        if theirs not in shared:
+            base = next(c for c in reversed(registry.history(known, ours)) if c in shared and not known[c].reason)
+            our_side = side(ours, shared)._replace(state=state)
+            state = repair_rules.join(registry.state_at(base), our_side, side(theirs, shared), last_commits)
+    return Proposal("Repair a fork", state.files, joins=their_tip)
+
+
+def _step(bus: Bus, known: ChainMap[str, Record], commit: str) -> repair_rules.Step:
+    registry = bus.registry
+    before, after = registry.state_at(known[known[commit].parents[0]].heads[0]), registry.state_at(commit)
+    signer = after.keys[objects.verify_commit(registry.raw(commit)).public][0]
+    return repair_rules.Step(signer.id, rules.changed_paths(before, after))

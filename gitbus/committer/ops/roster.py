@@ -1,0 +1,187 @@
+"""Agents, channels and policy."""
+
+import os
+import shlex
+from collections.abc import Callable
+from dataclasses import replace
+
+from gitbus.errors import Refused, UsageError
+from gitbus.log import queries, views
+from gitbus.protocol import Json
+from gitbus_registry import changes, names
+from gitbus_registry.entries import Agent, Channel
+from gitbus_registry.policy import RING
+from gitbus_registry.state import State, principal
+
+from .. import notifier
+from ..calls import Call, operation
+
+
+@operation()
+def join(
+    call: Call,
+    name: str,
+    runtime: str | None = None,
+    human: bool | None = None,
+    directory: str | None = None,
+    notify_command: str | None = None,
+) -> Json:
+    """What is not given stays as it was. An empty `notify_command` removes it."""
+    bus, name, runtime = call.bus, names.normalise(name), runtime and names.normalise(runtime)
+    bus.require_member()
+    known = bus.state.agents_by_name.get(name)
+    settings = dict(bus.config.agent(name)) if known else {}
+    if directory is not None and not os.path.isdir(directory):
+        raise Refused("bad_directory", f"{directory} is not a directory. Check --dir.")
+    # A runtime is started in its project, so that is where its agent works unless told otherwise.
+    if directory := directory or settings.get("dir") or (call.caller.cwd if runtime else None):
+        settings["dir"] = os.path.realpath(directory)
+    if notify_command is not None:
+        settings.pop("notify", None)
+        if _split(notify_command):
+            settings["notify"] = {"adapter": "command", "command": notify_command}
+
+    def wanted(agent: Agent) -> Agent:
+        return replace(agent, runtime=runtime or agent.runtime, human=agent.human if human is None else human)
+
+    def register(state: State) -> State:
+        agent = state.agents_by_name.get(name)
+        if agent and agent.machine != bus.machine_id:
+            raise Refused(
+                "taken",
+                f"{name} is taken by {principal(agent)}. Choose another name, or run there: "
+                f"gitbus move {name} {bus.machine.name}",
+            )
+        if name in state.channels or name in names.RESERVED:
+            raise Refused("taken", f"{name} is the name of a channel, or reserved. Choose another.")
+        agent = wanted(agent or Agent(id=names.new_id(name), machine=bus.machine_id))
+        return state.put(agent if agent.key else changes.with_key(agent, bus.keys.create().public))
+
+    # A change to local settings alone needs no remote.
+    if not (known and known.machine == bus.machine_id and known.key and wanted(known) == known):
+        call.committer.ledgers.change_registry(f"Join {name}@{bus.machine.name}", register)
+    bus.config.set_agent(name, settings)
+    call.committer.notifier.reconsider()
+    return describe(call, bus.state.agent(name))
+
+
+@operation("read")
+def whoami(call: Call) -> Json:
+    return {**describe(call, call.agent()), "bus": call.bus.id, "home": call.bus.home.path}
+
+
+@operation("read")
+def agents(call: Call) -> list[Json]:
+    return [describe(call, agent) for _, agent in sorted(call.bus.state.agents_by_name.items())]
+
+
+def describe(call: Call, agent: Agent) -> Json:
+    local = agent.machine == call.bus.machine_id
+    return {
+        "name": agent.name,
+        "id": agent.id,
+        "machine": names.name_of(agent.machine),
+        "local": local,
+        "human": agent.human,
+        "runtime": agent.runtime,
+        "dir": call.bus.config.agent(agent.name).get("dir") if local else None,
+        "unread": queries.unread_count(call.bus, agent),
+    }
+
+
+@operation("write")
+def renotify(call: Call, name: str | None = None) -> list[Json]:
+    bus, results = call.bus, []
+    chosen = [bus.state.agent(name)] if name else bus.local_agents()
+    if name and chosen[0].machine != bus.machine_id:
+        raise Refused("not_local", f"{principal(chosen[0])} can only be woken from its own machine. Run it there.")
+    if name and not views.wake_settings(bus, chosen[0]):
+        raise Refused(
+            "no_wake", f"Nothing wakes {chosen[0].name}. Run: gitbus join {chosen[0].name} --notify-command CMD"
+        )
+    for agent in chosen:
+        if owed := call.committer.notifier.owed(agent, again=True):
+            error = notifier.deliver(owed[0])
+            call.committer.notifier.record(agent, owed[1], error)
+            results.append(
+                {"agent": agent.name, "unread": owed[0].unread, "notify": "failed" if error else "sent", "error": error}
+            )
+    return results
+
+
+@operation("mark")
+def record_wakes(call: Call, outcomes: list[Json]) -> None:
+    """For a committer inside a command, which wakes agents after it has released the lock."""
+    for outcome in outcomes:
+        call.committer.notifier.record(call.bus.state.agents[outcome["agent"]], outcome["messages"], outcome["error"])
+
+
+@operation()
+def channel_create(call: Call, name: str, members: list[str]) -> Json:
+    name = names.normalise(name)
+
+    def create(state: State) -> State:
+        ids = tuple(dict.fromkeys(state.agent(member).id for member in members))
+        if name in state.channels and set(ids) == {member.id for member in state.members(name)}:
+            return state
+        if name in state.channels or name in state.agents_by_name or name in names.RESERVED:
+            raise Refused("taken", f"The name {name} is taken. See: gitbus channel list, and gitbus agents")
+        return state.put(Channel(name=name, members=ids))
+
+    call.committer.ledgers.change_registry(f"Create #{name}", create)
+    return _channel(call.bus.state, name)
+
+
+@operation()
+def channel_add(call: Call, name: str, members: list[str]) -> Json:
+    return _edit_members(call, name, members, "Add to", lambda old, given: [*old, *given])
+
+
+@operation()
+def channel_remove(call: Call, name: str, members: list[str]) -> Json:
+    return _edit_members(call, name, members, "Remove from", lambda old, given: [m for m in old if m not in given])
+
+
+@operation("read")
+def channel_list(call: Call) -> list[Json]:
+    state = call.bus.state
+    return [_channel(state, name) for name in (*names.BUILT_IN_CHANNELS, *sorted(state.channels))]
+
+
+@operation("read")
+def policy_show(call: Call) -> Json:
+    policy = call.bus.state.policy
+    return {**policy.limits, RING: policy.ring}
+
+
+@operation()
+def policy_set(call: Call, key: str, value: str) -> Json:
+    def apply(state: State) -> State:
+        return state.put(state.policy.updated(key, value))
+
+    apply(call.bus.state)  # refuse a bad value without going to the remote
+    call.committer.ledgers.change_registry(f"Set {key.strip()} to {' '.join(value.split())}", apply)
+    return policy_show(call)
+
+
+def _edit_members(
+    call: Call, name: str, members: list[str], verb: str, edit: Callable[[tuple[str, ...], list[str]], list[str]]
+) -> Json:
+    def apply(state: State) -> State:
+        channel = state.channel(name)
+        edited = edit(channel.members, [state.agent(member).id for member in members])
+        return state.put(replace(channel, members=tuple(dict.fromkeys(edited))))
+
+    call.committer.ledgers.change_registry(f"{verb} #{names.normalise(name)}", apply)
+    return _channel(call.bus.state, names.normalise(name))
+
+
+def _channel(state: State, name: str) -> Json:
+    return {"name": name, "members": sorted(member.name for member in state.members(name))}
+
+
+def _split(command: str) -> list[str]:
+    try:
+        return shlex.split(command)
+    except ValueError as error:
+        raise UsageError("bad_command", f"--notify-command cannot be split into words: {error}.") from None

@@ -1,0 +1,186 @@
+"""Storing mail. A request is checked whole before any of it is stored."""
+
+import time
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from gitbus.errors import Refused
+from gitbus.format import Invalid, records
+from gitbus.format.message import ENDS_EXCHANGE, Attachment, Message
+from gitbus.format.records import Mark
+from gitbus.log import views
+from gitbus.log.batch import Batch
+from gitbus.log.views import COLUMNS, Row
+from gitbus.protocol import Json
+from gitbus.trust import addressing
+from gitbus.trust.addressing import Routing
+from gitbus_registry.entries import Agent
+
+from ..calls import Call, Shape, operation
+from . import drafts, membership
+from .drafts import Draft
+
+MOST_MESSAGES = 10_000
+_DRAFT = Shape(Draft)
+
+
+class _Outgoing(NamedTuple):
+    message: Message
+    routing: Routing
+
+
+@operation("write")
+def send(call: Call, messages: list[Json]) -> list[Json]:
+    bus = call.bus
+    if sum(len(to) if isinstance(to := item.get("to"), list) else 1 for item in messages) > MOST_MESSAGES:
+        raise Refused("too_large", f"One call sends up to {MOST_MESSAGES} messages. Split it.")
+    given = [Draft(**_DRAFT.checked(item)) for item in messages]
+    sender = call.agent()
+    for draft in given:
+        drafts.check(bus, draft)
+    if sender.key is None:
+        membership.do_chores(call.committer)
+    attachments: list[tuple[Attachment, ...]] = [()] * len(given)
+    if any(draft.attach for draft in given):
+        call.with_fresh_names(lambda: [_address(call, sender, draft, ()) for draft in given])
+        attachments = [drafts.store_attachments(bus, draft) for draft in given]
+
+    def store(batch: Batch) -> list[Json]:
+        current = _still_here(call, sender)
+        addressed = (_address(call, current, *pair) for pair in zip(given, attachments, strict=True))
+        return _store(call, batch, current, [outgoing for several in addressed for outgoing in several])
+
+    return call.with_fresh_names(lambda: call.committer.writer.submit(store))
+
+
+@operation("mark")
+def ack(call: Call, ids: list[str]) -> list[str]:
+    bus, agent = call.bus, call.agent()
+    rows = [views.find(bus, typed) for typed in ids]
+    for row in rows:
+        if not (row.held and agent.human) and not _is_for(call, agent, row):
+            raise Refused("not_recipient", f"{row.id[:12]} was not delivered to {agent.name}. Check --as.")
+    marks = [Mark(records.READ, agent.id, row.id) for row in rows]
+    call.committer.writer.submit(lambda batch: batch.append_marks(marks))
+    return [row.id for row in rows]
+
+
+@operation("write")
+def release(call: Call, id: str) -> Json:
+    agent, row = call.agent(), views.find(call.bus, id)
+    if not agent.human:
+        raise Refused("not_allowed", f"Only a human can release held mail, and {agent.name} is not one.")
+    if row.held:
+        call.committer.writer.submit(lambda batch: batch.append_marks([Mark(records.RELEASED, agent.id, row.id)]))
+    return views.present(call.bus, views.find(call.bus, row.id))
+
+
+def _is_for(call: Call, agent: Agent, row: Row) -> bool:
+    unread = "SELECT 1 FROM unread WHERE agent = ? AND seq IN (SELECT seq FROM commits WHERE id = ?)"
+    if call.bus.query(unread, (agent.id, row.id)):
+        return not row.held
+    message = views.load(call.bus.repository, row.id)
+    was_held = agent.human and (message.needs_human or message.hops > call.bus.state.policy["max-hops"])
+    return was_held or agent.id in (r.id for r in views.parties(call.bus, row, message)[1])
+
+
+def _still_here(call: Call, sender: Agent) -> Agent:
+    """The registry may have changed while the request was queued."""
+    current, machine = call.bus.state.agents[sender.id], call.bus.machine
+    if current.retired or current.machine != machine.id:
+        raise Refused("unknown_sender", f"{sender.name} is no longer on this machine. See: gitbus agents")
+    if machine.expires and machine.expires <= views.iso_time(time.time()):
+        raise Refused("machine_expired", f"This ephemeral machine expired at {machine.expires}. Connect again.")
+    return current
+
+
+def _address(call: Call, sender: Agent, draft: Draft, attachments: tuple[Attachment, ...]) -> list[_Outgoing]:
+    state, cause, thread, hops = call.bus.state, None, None, 0
+    if draft.reply_to:
+        row = views.find(call.bus, draft.reply_to)
+        answered = views.load(call.bus.repository, row.id)
+        _check_reply(sender, row, answered, draft)
+        channels = [_reply_channel(call, sender, row, answered)]
+        cause, thread, hops = row.id, answered.thread or row.id, addressing.hops_after(answered.hops, sender)
+    else:
+        channels = list(dict.fromkeys(map(state.branch_for, draft.to)))
+    outgoing = []
+    for channel in channels:
+        message = Message(
+            channel=channel,
+            subject=draft.subject or "",
+            body=draft.body,
+            key=draft.key,
+            act=draft.act or "inform",
+            urgent=draft.urgent,
+            needs_human=draft.needs_human,
+            in_reply_to=cause,
+            thread=thread,
+            hops=hops,
+            attachments=attachments,
+        )
+        try:
+            outgoing.append(_Outgoing(message, addressing.route(message, sender, state)))
+        except Invalid as invalid:
+            remedy = f" A member can run: gitbus channel add {message.to} {sender.name}"
+            raise Refused(invalid.code, f"{invalid.detail}.{remedy * (invalid.code == 'not_member')}") from None
+    return outgoing
+
+
+def _check_reply(sender: Agent, row: Row, answered: Message, draft: Draft) -> None:
+    if sender.human:
+        return
+    if row.held:
+        raise Refused("held", f"{row.id[:12]} is held until a human runs: gitbus release {row.id[:12]}")
+    if answered.act in ENDS_EXCHANGE and draft.act not in ("request", "query", "propose"):
+        raise Refused(
+            "terminal_act",
+            f"{row.id[:12]} is '{answered.act}', which ends an exchange and needs no reply. To reopen the "
+            f"thread: gitbus reply {row.id[:12]} --act request (or --act query)",
+        )
+
+
+def _reply_channel(call: Call, sender: Agent, row: Row, answered: Message) -> str:
+    """The group, if its author will see the reply there. Otherwise the author, or one's own addressee."""
+    state = call.bus.state
+    in_group = answered.channel.startswith("channel/") and any(m.id == row.sender for m in state.members(answered.to))
+    if in_group or row.sender == sender.id:
+        return answered.channel
+    author = state.agents[row.sender]
+    if author.retired:
+        raise Refused("unknown_recipient", f"{author.name}, who sent that, has been retired. Use: gitbus send")
+    return f"inbox/{author.name}"
+
+
+def _store(call: Call, batch: Batch, sender: Agent, outgoing: Sequence[_Outgoing]) -> list[Json]:
+    bus = call.bus
+    new: dict[tuple[str, str], _Outgoing] = {}
+    results: dict[tuple[str, str], Json] = {}
+    stored = (
+        f"SELECT digest, {COLUMNS} FROM commits WHERE key = ? AND sender = ? AND branch = ? AND arrival IS NOT NULL"
+    )
+    for item in outgoing:
+        message = item.message
+        slot = (message.channel, message.key)
+        earlier = bus.db.execute(stored, (message.key, sender.id, message.channel)).fetchone()
+        first = new.setdefault(slot, item).message if not earlier else message
+        if (earlier and earlier[0] != message.digest()) or (first is not message and first != message):
+            raise Refused(
+                "key_conflict", f"The key {message.key!r} was used for another message to {message.to}. Use a new key."
+            )
+        if earlier:
+            results[slot] = views.present(bus, Row(*earlier[1:]), batch)
+    signer = bus.signer(sender)
+    # Whoever answers a message has read it.
+    reads = [Mark(records.READ, sender.id, cause) for m, _ in new.values() if (cause := m.in_reply_to)]
+    reads = [mark for mark in reads if _is_for(call, sender, views.find(bus, mark.message))]
+    if reads:
+        bus.signer(bus.machine)
+    call.committer.rates.take(sender, len(new))
+    for slot, (message, routing) in new.items():
+        verdict = batch.append_message(message, sender, routing, signer)
+        row = Row(verdict.id, sender.id, verdict.date, False, routing.held)
+        results[slot] = views.describe(bus, row, message, sender, routing.recipients, {}, frozenset())
+    if reads:
+        batch.append_marks(reads)
+    return [results[message.channel, message.key] for message, _ in outgoing]

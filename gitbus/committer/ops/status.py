@@ -1,0 +1,92 @@
+"""How the bus is doing on this machine."""
+
+import time
+
+from gitbus.format.branches import REGISTRY
+from gitbus.log import views
+from gitbus.protocol import Json
+from gitbus.sync import pace
+
+from ..calls import Call, operation
+
+_OLD_BACKLOG_S = 120
+
+
+def finding(code: str, message: str, remedy: str) -> Json:
+    return {"code": code, "message": message, "remedy": remedy}
+
+
+@operation("read")
+def status(call: Call, clear: bool = False) -> Json:
+    """`clear` acknowledges what has already happened: quarantined commits, and history that the remote lost."""
+    bus, syncer, health = call.bus, call.committer.syncer, call.committer.syncer.health
+    backlog, oldest = 0, None
+    if syncer.remote:
+        query = "SELECT count(*), min(date) FROM commits INDEXED BY unsynced WHERE synced = 0 AND arrival IS NOT NULL"
+        [(backlog, oldest)] = bus.query(query)
+    [(doubted, pending)] = bus.query("SELECT count(*), count(awaits) FROM commits WHERE reason IS NOT NULL")
+    in_ledgers = sum(bool(r.reason) for ledger in bus.ledgers.values() for r in list(ledger.records.values()))
+    quarantined = doubted - pending + in_ledgers
+    if clear:
+        health.incidents, health.quarantine_seen = [], quarantined
+        health.save()
+    report: Json = {
+        "bus": bus.id,
+        "machine": bus.machine.name,
+        "remote": syncer.remote and syncer.remote.shown,
+        "rings": call.committer.rings(),
+        "backlog": backlog,
+        "backlog_age": oldest and max(0, round(time.time() - oldest)),
+        "last_sync": health.last_success and views.iso_time(health.last_success),
+        "last_error": health.error,
+        "rejected": health.rejected,
+        "quarantined": quarantined,
+        "pending": pending,
+        "held": bus.query("SELECT count(*) FROM commits WHERE held IS NOT NULL")[0][0],
+    }
+    findings = _findings(call, report)
+    return {"ok": not findings, **report, "findings": findings}
+
+
+@operation()
+def reindex(call: Call) -> Json:
+    with call.committer.syncer.exclusive():
+        call.bus.rebuild()
+        call.committer.syncer.catch_up()
+    [(commits, messages)] = call.bus.query("SELECT count(*), count(arrival) FROM commits")
+    return {"commits": commits + len(call.bus.registry.records), "messages": messages}
+
+
+def _findings(call: Call, report: Json) -> list[Json]:
+    bus, syncer, health = call.bus, call.committer.syncer, call.committer.syncer.health
+    found = []
+    if not bus.is_member:
+        found.append(finding("revoked", "This machine has been revoked.", "Connect again in a new GITBUS_HOME."))
+    if health.error:
+        found.append(finding("sync_failed", f"Sync is failing: {health.error}", "Once the remote is back: gitbus sync"))
+    interval_s = pace.push_interval_s(bus.state, syncer.remote.url) if syncer.remote else 0
+    if (report["backlog_age"] or 0) > _OLD_BACKLOG_S + 2 * interval_s:
+        waiting = f"{report['backlog']} unsynced, the oldest for {report['backlog_age']} s."
+        found.append(finding("old_backlog", waiting, "Run: gitbus sync"))
+    for branch, reason in health.rejected.items():
+        remedy = "Change the host's rule, or take the message back: gitbus withdraw ID"
+        found.append(finding("branch_rejected", f"The remote refuses {branch}: {reason}", remedy))
+    if REGISTRY in syncer.forks:
+        found.append(finding("ledger_forked", "The registry has forked.", "On an admin machine: gitbus repair"))
+    if health.incidents:
+        lost = ", ".join(dict.fromkeys(incident["branch"] for incident in health.incidents))
+        message = f"The remote lost or rewrote history on {lost}. This machine pushes back what it holds."
+        found.append(finding("history_lost", message, "Find out why, then: gitbus status --clear"))
+    if report["quarantined"] > health.quarantine_seen:
+        message = f"{report['quarantined']} invalid commits are quarantined, and will never be delivered."
+        found.append(finding("quarantine", message, "See gitbus audit, then: gitbus status --clear"))
+    if report["pending"]:
+        message = f"{report['pending']} commits cannot be verified until others arrive."
+        found.append(finding("pending", message, "Run gitbus sync on their machines. See: gitbus audit"))
+    if report["held"] and not bus.state.members("human"):
+        message = f"{report['held']} messages are held, and there is no human to release them."
+        found.append(finding("held", message, "Run: gitbus join NAME --human"))
+    for agent, problem in call.committer.notifier.problems().items():
+        message = f"{agent} has mail that is delivered, not yet surfaced: {problem}"
+        found.append(finding("wake_failed", message, f"Fix that, then: gitbus renotify {agent}"))
+    return found

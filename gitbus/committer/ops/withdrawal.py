@@ -1,0 +1,75 @@
+"""Taking back mail that never left this machine: the one exception to append-only."""
+
+from gitbus.errors import Refused
+from gitbus.log import views
+from gitbus.log.batch import Batch
+from gitbus.sync import git
+from gitbus.sync.remote import Unreachable
+
+from ..calls import BRIEF_FETCH_S, Call, operation
+
+
+@operation()
+def withdraw(call: Call, ids: list[str]) -> list[str]:
+    syncer = call.committer.syncer
+    try:
+        # No push may be under way, or start.
+        with syncer.exclusive(2 * git.network_silence_s()):
+            syncer.catch_up()
+            if syncer.try_fetch(BRIEF_FETCH_S) and syncer.health.push_in_doubt:
+                raise Unreachable("a push was cut off")
+            with call.bus.lock:
+                wanted = _check(call, ids)
+                with call.bus.batch() as batch:
+                    _remove(batch, wanted)
+            for branch in set(wanted.values()):
+                syncer.planner.taken(branch)
+                syncer.health.set_rejected(branch, None)
+    except Unreachable as error:
+        raise Refused("maybe_synced", f"It may have reached the remote: {error}. Try again once sync works.") from None
+    return list(wanted)
+
+
+def _check(call: Call, ids: list[str]) -> dict[str, str]:
+    """The branch of each message. Other commits' ids must not change, so nothing that stays may build on these."""
+    bus, agent = call.bus, call.agent()
+    rows = [views.find(bus, typed) for typed in ids]
+    wanted = {row.id: views.load(bus.repository, row.id).channel for row in rows}
+    for row in rows:
+        short = row.id[:12]
+        if row.sender != agent.id and not (agent.human and bus.state.agents[row.sender].machine == bus.machine_id):
+            raise Refused("not_allowed", f"{short} was not sent by {agent.name}.")
+        if row.synced:
+            raise Refused("already_synced", f"{short} is on the remote, for good. If it held a secret, change that.")
+    unsynced = bus.query("SELECT id, parents, cause FROM commits INDEXED BY unsynced WHERE synced = 0 ORDER BY seq")
+    dependent = dict.fromkeys(wanted)
+    for commit, parents, cause in unsynced:
+        if any(earlier in dependent for earlier in (*parents.split(), cause)):
+            dependent[commit] = None
+    if later := [commit[:12] for commit in dependent if commit not in wanted and _is_message(call, commit)]:
+        raise Refused(
+            "not_last",
+            f"Later mail builds on it. Withdraw that too, then send it again: gitbus withdraw "
+            f"{' '.join([*(commit[:12] for commit in wanted), *later])}",
+        )
+    return wanted
+
+
+def _is_message(call: Call, commit: str) -> bool:
+    return len(call.bus.repository.parents(commit)) < 2
+
+
+def _remove(batch: Batch, wanted: dict[str, str]) -> None:
+    store, db = batch.bus.repository, batch.bus.db
+    for branch in set(wanted.values()):
+        query = "SELECT id FROM commits WHERE synced = 0 AND branch = ? ORDER BY seq"
+        unsynced = [commit for (commit,) in db.execute(query, (branch,))]
+        heads = batch.heads_of(branch)
+        gone: list[str] = []
+        for commit in unsynced:
+            if commit in wanted or set(store.parents(commit)) & set(gone):
+                gone.append(commit)
+        left = [c for c in dict.fromkeys([*(p for c in gone for p in store.parents(c)), *heads]) if c not in gone]
+        batch.heads[branch] = tuple(c for c in left if not any(o != c and store.contains(o, c) for o in left))
+        for commit in gone:
+            batch.index.forget(branch, commit)

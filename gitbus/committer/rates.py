@@ -1,0 +1,36 @@
+"""The per-agent limit on sends. Used with the bus locked."""
+
+import math
+import time
+from collections import deque
+
+from gitbus.errors import Refused
+from gitbus.log.bus import Bus
+from gitbus_registry.entries import Agent
+
+_WINDOW_S = 60
+_RECENT_ROWS = 20_000
+
+
+class SendRates:
+    def __init__(self, bus: Bus) -> None:
+        self._bus = bus
+        self._sent: dict[str, deque[float]] = {}
+
+    def take(self, agent: Agent, count: int) -> None:
+        limit, now = self._bus.state.policy["rate-per-minute"], time.time()
+        if not limit or not count:
+            return
+        if agent.id not in self._sent:  # a restart must not reset the count
+            recent = "SELECT date FROM commits WHERE seq > (SELECT max(seq) FROM commits) - ? AND sender = ?"
+            self._sent[agent.id] = deque(date for (date,) in self._bus.query(recent, (_RECENT_ROWS, agent.id)))
+        sent = self._sent[agent.id]
+        while sent and not now - _WINDOW_S < sent[0] <= now:
+            sent.popleft()
+        rule = f"{agent.name} may send {limit} messages a minute (policy rate-per-minute)."
+        if count > limit:
+            raise Refused("rate_limited", f"{rule} Send fewer at once.")
+        if len(sent) + count > limit:
+            wait_s = math.ceil(sent[len(sent) + count - limit - 1] + _WINDOW_S - now)
+            raise Refused("rate_limited", f"{rule} Try again in {wait_s} s.", retry_after=wait_s)
+        sent.extend([now] * count)

@@ -1,0 +1,45 @@
+"""Keeps the repository compact, in the background. Reads slow down as packs pile up."""
+
+import contextlib
+import os
+import time
+from pathlib import Path
+
+from gitbus.store.repository import Repository
+from gitbus.sync import git
+
+_MOST_PACKS = 100
+# Git's own estimate: one of the 256 directories stands for all.
+_MOST_LOOSE_PER_DIRECTORY = 12
+_MOST_LOOSE_REFS = 200
+_ABANDONED_S = 3600
+
+
+def tidy(repository: Repository) -> None:
+    root = Path(repository.path)
+    packs = sum(name.endswith(".idx") for name in os.listdir(root / "objects/pack"))
+    loose = len(os.listdir(root / "objects/17")) if (root / "objects/17").exists() else 0
+    if packs > _MOST_PACKS or loose > _MOST_LOOSE_PER_DIRECTORY:
+        _remove_abandoned_files(root / "objects/pack")
+        # A geometric repack ignores reachability, so it cannot drop a commit whose ref has yet to move.
+        options = ["-c", "pack.threads=1", "-c", "core.bigFileThreshold=4m", "-c", "repack.writeBitmaps=false"]
+        _run(repository, *options, "repack", "-d", "-n", "-q", "--geometric=2")
+        repository.flush_packs()
+        repository.reopen()
+        if sum(len(files) for _, _, files in os.walk(root / "refs")) > _MOST_LOOSE_REFS:
+            _run(repository, "pack-refs", "--all")
+
+
+def _run(repository: Repository, *arguments: str) -> None:
+    outcome = git.run(repository.path, *arguments, silence_s=_ABANDONED_S)
+    if outcome.status:
+        raise OSError(outcome.stderr.strip())
+
+
+def _remove_abandoned_files(packs: Path) -> None:
+    """A fetch or repack that was killed leaves temporary files, and a killed committer a pack without index."""
+    for file in packs.iterdir():
+        unfinished = "tmp" in file.name or (file.suffix == ".pack" and not file.with_suffix(".idx").exists())
+        with contextlib.suppress(FileNotFoundError):
+            if unfinished and time.time() - file.stat().st_mtime > _ABANDONED_S:
+                file.unlink()

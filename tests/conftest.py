@@ -1,0 +1,49 @@
+import os
+import shutil
+import tempfile
+from pathlib import Path
+
+import pytest
+
+pytest.register_assert_rewrite("harness")
+
+from harness import GITBUS, World  # noqa: E402
+
+
+@pytest.fixture(autouse=True)
+def scratch(monkeypatch):
+    """No test sees the real HOME, git configuration or bus."""
+    root = Path(tempfile.mkdtemp(prefix="gitbus-test-")).resolve()
+    for name in [name for name in os.environ if name.startswith(("GIT", "XDG_", "SSH_"))]:
+        monkeypatch.delenv(name)
+    (root / "home").mkdir()
+    (root / "home/.gitconfig").write_text("[user]\nname = test\nemail = test@example.invalid\n")
+    monkeypatch.setenv("HOME", str(root / "home"))
+    monkeypatch.setenv("GITBUS_HOME", str(root / "no-bus"))
+    monkeypatch.setenv("GIT_CONFIG_NOSYSTEM", "1")
+    monkeypatch.setenv("PATH", f"{Path(GITBUS).parent}{os.pathsep}{os.environ['PATH']}")
+    monkeypatch.chdir(root)
+    yield root
+    shutil.rmtree(root, ignore_errors=True)
+
+
+@pytest.fixture
+def world(scratch):
+    world = World(scratch)
+    yield world
+    world.close()
+
+
+@pytest.fixture
+def solo(world):
+    """One machine with no remote, and alice, bob and carol on it."""
+    return world.first("laptop", "alice", "bob", "carol", remote=None)
+
+
+@pytest.fixture
+def pair(world):
+    """alice on laptop, the admin, and bob on mini, with a hub between them."""
+    laptop = world.first("laptop", "alice")
+    mini = world.another("mini", "bob")
+    laptop.client().sync()
+    return laptop, mini
