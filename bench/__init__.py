@@ -1,0 +1,1 @@
+"""`make bench`: each figure beside a baseline from the same run."""
