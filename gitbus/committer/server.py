@@ -21,6 +21,8 @@ from gitbus_registry.errors import RegistryError
 from . import upkeep
 from .calls import OPERATIONS
 from .core import Committer
+from .express import Express
+from .peer import Peer
 
 logger = logging.getLogger(__name__)
 _TICK_S = 0.5
@@ -37,6 +39,7 @@ class Server:
         self._stopping = False
         self._alarm, self._ring_alarm = os.pipe()
         self._sync = SyncLoop(committer.syncer, committer.chores)
+        self._express = Express(committer)
         committer.in_background = True
         committer.nudge_sync = self._sync.nudge
         committer.rings = lambda: self._sync.rings.hearing if self._sync.rings else []
@@ -105,8 +108,9 @@ class Server:
 
     def _talk(self, connection: socket.socket) -> None:
         respond: Callable[[Json], Json] = self._greet
-        with contextlib.suppress(OSError), connection, connection.makefile("rb") as lines:
-            while (line := lines.readline(protocol.MAX_LINE_BYTES)) and not self._stopping:
+        peer = Peer(connection)
+        with contextlib.suppress(OSError), connection:
+            while (line := peer.read_line()) and not self._stopping:
                 if not line.endswith(b"\n"):
                     too_large = Refused("too_large", f"A request is one line of up to {protocol.MAX_LINE_BYTES} bytes.")
                     return connection.sendall(protocol.to_line(protocol.failure(too_large)))
@@ -114,6 +118,8 @@ class Server:
                 connection.sendall(protocol.to_line(response))
                 if "protocol" in response:
                     respond = self._respond
+                elif "result" in response and line.startswith(b'{"op":"send"') and not peer.received:
+                    self._express.lend(peer)
 
     def _greet(self, hello: Json) -> Json:
         if not isinstance(hello.get("protocol"), int):

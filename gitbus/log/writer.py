@@ -13,6 +13,8 @@ from .batch import Batch
 from .bus import Bus, KeyChanging
 
 T = TypeVar("T")
+# These concern one job, and leave the batch as it was.
+REFUSALS = (Error, RegistryError, KeyChanging)
 _MOST_JOBS = 256
 _KEY_CHANGE_PATIENCE_S = 15
 
@@ -85,5 +87,5 @@ class Writer:
             for job in jobs:
                 try:
                     job.result, job.error = job.work(batch), None
-                except (Error, RegistryError, KeyChanging) as refusal:
+                except REFUSALS as refusal:
                     job.error = refusal

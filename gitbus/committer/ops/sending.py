@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Sequence
+from functools import partial
 from typing import NamedTuple
 
 from gitbus.errors import Refused
@@ -11,6 +12,7 @@ from gitbus.format.records import Mark
 from gitbus.log import views
 from gitbus.log.batch import Batch
 from gitbus.log.views import COLUMNS, Row
+from gitbus.log.writer import REFUSALS
 from gitbus.protocol import Json
 from gitbus.trust import addressing
 from gitbus.trust.addressing import Routing
@@ -31,26 +33,48 @@ class _Outgoing(NamedTuple):
 
 @operation("write")
 def send(call: Call, messages: list[Json]) -> list[Json]:
-    bus = call.bus
+    sender, given = _checked(call, messages)
+    if sender.key is None:
+        membership.do_chores(call.committer)
+    attachments = None
+    if any(draft.attach for draft in given):
+        call.with_fresh_names(lambda: [_address(call, sender, draft, ()) for draft in given])
+        attachments = [drafts.store_attachments(call.bus, draft) for draft in given]
+    store = partial(_store_drafts, call, sender, given, attachments)
+    return call.with_fresh_names(lambda: call.committer.writer.submit(store))
+
+
+def send_together(requests: Sequence[tuple[Call, list[Json]]]) -> list[list[Json] | None]:
+    """Several callers' sends in one batch. None stands for one that was refused or is slow, and needs `send`."""
+
+    def attempt(batch: Batch, call: Call, messages: list[Json]) -> list[Json] | None:
+        try:
+            sender, given = _checked(call, messages)
+            return None if any(draft.attach for draft in given) else _store_drafts(call, sender, given, None, batch)
+        except REFUSALS:
+            return None
+
+    if not requests:
+        return []
+    return requests[0][0].committer.writer.submit(lambda batch: [attempt(batch, *request) for request in requests])
+
+
+def _checked(call: Call, messages: list[Json]) -> tuple[Agent, list[Draft]]:
     if sum(len(to) if isinstance(to := item.get("to"), list) else 1 for item in messages) > MOST_MESSAGES:
         raise Refused("too_large", f"One call sends up to {MOST_MESSAGES} messages. Split it.")
     given = [Draft(**_DRAFT.checked(item)) for item in messages]
     sender = call.agent()
     for draft in given:
-        drafts.check(bus, draft)
-    if sender.key is None:
-        membership.do_chores(call.committer)
-    attachments: list[tuple[Attachment, ...]] = [()] * len(given)
-    if any(draft.attach for draft in given):
-        call.with_fresh_names(lambda: [_address(call, sender, draft, ()) for draft in given])
-        attachments = [drafts.store_attachments(bus, draft) for draft in given]
+        drafts.check(call.bus, draft)
+    return sender, given
 
-    def store(batch: Batch) -> list[Json]:
-        current = _still_here(call, sender)
-        addressed = (_address(call, current, *pair) for pair in zip(given, attachments, strict=True))
-        return _store(call, batch, current, [outgoing for several in addressed for outgoing in several])
 
-    return call.with_fresh_names(lambda: call.committer.writer.submit(store))
+def _store_drafts(
+    call: Call, sender: Agent, given: list[Draft], attachments: list[tuple[Attachment, ...]] | None, batch: Batch
+) -> list[Json]:
+    current = _still_here(call, sender)
+    pairs = zip(given, attachments or [()] * len(given), strict=True)
+    return _store(call, batch, current, [outgoing for pair in pairs for outgoing in _address(call, current, *pair)])
 
 
 @operation("mark")
