@@ -2,11 +2,12 @@
 
 import itertools
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
+from typing import TypeVar
 
 from gitbus.errors import Refused
-from gitbus.format import branches, order
+from gitbus.format import Invalid, branches, objects, order
 from gitbus.format.branches import REGISTRY
 from gitbus.protocol import Json
 from gitbus.store.repository import Repository
@@ -15,45 +16,81 @@ from gitbus.trust.ledger import Ledger
 from gitbus.trust.registry import registry_ledger
 from gitbus_registry.state import State
 
+T = TypeVar("T")
 _CHUNK = 500
+_TRACKING = "remotes/bus/"
+_MAIL_FOLDERS = tuple(f"{kind}/" for kind in (*branches.CHANNEL_KINDS, branches.LANES))
+
+
+class _Store:
+    """A repository in which a corrupt object is a verdict on the commit that needs it, not a crash."""
+
+    def __init__(self, repository: Repository) -> None:
+        self._repository = repository
+
+    def read(self, object_id: str, kind: str) -> bytes | None:
+        return self._guarded(self._repository.read, object_id, kind)
+
+    def size(self, object_id: str, kind: str) -> int | None:
+        return self._guarded(self._repository.size, object_id, kind)
+
+    def require(self, object_id: str, kind: str) -> bytes:
+        data = self.read(object_id, kind)
+        if data is None:
+            raise Invalid("damaged", f"the {kind} {object_id} is missing")
+        return data
+
+    def history(self, tips: Iterable[str], damaged: dict[str, str]) -> Iterator[str]:
+        """The commits that can be read, oldest first. The others go in `damaged`, with the reason."""
+
+        def parents(commit: str) -> tuple[str, ...]:
+            try:
+                return objects.parents_of(self.require(commit, "commit"))
+            except Invalid as damage:
+                damaged[commit] = str(damage)
+                return ()
+
+        return (commit for commit in order.parents_first(tips, parents, lambda _: False) if commit not in damaged)
+
+    @staticmethod
+    def _guarded(read: Callable[[str, str], T], object_id: str, kind: str) -> T:
+        try:
+            return read(object_id, kind)
+        except Exception as error:  # libgit2 reports corruption through several unrelated classes
+            raise Invalid("damaged", f"the {kind} {object_id} cannot be read: {error}") from None
 
 
 def audit(path: str, bus_id: str | None) -> Json:
     """Without `bus_id`, the registry's first commit is taken on trust."""
-    store = Repository(path)
-    refs = {name: tip for name, tip in store.refs("refs/").items() if name.startswith(("heads/", "remotes/"))}
-    registry, places = _find_registry(store, refs, bus_id)
+    repository = Repository(path)
+    if os.path.exists(f"{repository.path}/shallow"):
+        raise Refused("incomplete", f"{path} is a shallow clone. First run there: git fetch --unshallow")
+    store, findings = _Store(repository), []
+    refs = {name: tip for name, tip in repository.refs("refs/").items() if name.startswith(("heads/", "remotes/"))}
+    damaged: dict[str, str] = {}
+    buses = _find_buses(store, refs, bus_id, damaged)
+    if damaged and not buses:  # without the registry, nothing else can be judged
+        findings = [_finding(commit, REGISTRY, reason) for commit, reason in damaged.items()]
+        return {"ok": False, "bus": bus_id or "unknown", "commits": 0, "findings": findings}
+    if len(buses) > 1:
+        raise Refused("several_buses", f"Choose one of its buses with --bus-id: {', '.join(buses)}")
+    if not buses:
+        wanted = f"the bus {bus_id}" if bus_id else "a bus"
+        raise Refused("other_bus" if bus_id else "no_bus", f"{path} does not hold {wanted}.")
+    [(first, places)] = buses.items()
+
     tips: dict[str, list[str]] = {}
-    for place in places:
-        for name, tip in refs.items():
-            if name.startswith(place):
-                branch = name.removeprefix(place)
-                tips.setdefault(branches.channel_of(branch) or branch, []).append(tip)
-
-    found = dict(registry.records)
-    findings = []
-    for tip in tips[REGISTRY]:
-        examined = registry.examine(tip)
-        found |= examined
-        if registry.continues(tip, examined):
-            registry.adopt(tip, examined)
-        elif tip not in registry.records:
-            findings.append(_finding(tip, REGISTRY, "ledger_forked: an admin must run gitbus repair"))
-    findings += [_finding(commit, REGISTRY, record.reason) for commit, record in found.items() if record.reason]
-    count = len(found)
-
-    judge = Judge(store, registry)
-
-    def judge_all(chunk: list[tuple[str, str]]) -> tuple[int, list[Json]]:
-        verdicts = ((branch, judge.judge(branch, commit)) for branch, commit in chunk)
-        return len(chunk), [_finding(v.id, branch, v.reason) for branch, v in verdicts if v.reason]
-
-    # Checking a signature releases the interpreter's lock, so threads use every core.
-    with ThreadPoolExecutor(os.cpu_count()) as pool:
-        for judged, invalid in pool.map(judge_all, _chunks(store, tips, findings)):
-            count += judged
-            findings += invalid
-    first = next(commit for commit, record in registry.records.items() if not record.reason)
+    for place, (name, tip) in itertools.product(places, refs.items()):
+        if name.startswith(place):
+            branch = name.removeprefix(place)
+            tips.setdefault(branches.channel_of(branch) or branch, []).append(tip)
+    for branch in sorted(tips):
+        if branch.startswith(_MAIL_FOLDERS) and not branches.is_channel(branch):
+            findings.append(_finding(tips[branch][0], branch, "stray_branch: it is named like mail, but is not read"))
+    registry = registry_ledger(store, first)
+    registry.adopt(first, registry.examine(first))
+    count = _audit_registry(store, registry, tips[REGISTRY], findings)
+    count += _audit_channels(store, Judge(store, registry), tips, findings)
     return {"ok": not findings, "bus": first, "commits": count, "findings": findings}
 
 
@@ -61,39 +98,76 @@ def _finding(commit: str, branch: str, reason: str) -> Json:
     return {"commit": commit, "branch": branch, "reason": reason}
 
 
-def _chunks(store: Repository, tips: Mapping[str, list[str]], findings: list[Json]) -> Iterator[list[tuple[str, str]]]:
-    for branch in sorted(filter(branches.is_channel, tips)):
-        commits = order.parents_first(tips[branch], store.parents, lambda _: False)
+def _audit_registry(store: _Store, registry: Ledger[State], tips: list[str], findings: list[Json]) -> int:
+    found = dict(registry.records)
+    for tip in dict.fromkeys(tips):
+        damaged: dict[str, str] = {}
+        list(store.history([tip], damaged))
+        findings += [_finding(commit, REGISTRY, reason) for commit, reason in damaged.items()]
+        if damaged:
+            continue
+        examined = registry.examine(tip)
+        found |= examined
+        if registry.continues(tip, examined):
+            registry.adopt(tip, examined)
+        elif tip not in registry.records:
+            findings.append(_finding(tip, REGISTRY, "ledger_forked: an admin must run gitbus repair"))
+    findings += [_finding(commit, REGISTRY, record.reason) for commit, record in found.items() if record.reason]
+    return len(found)
+
+
+def _audit_channels(store: _Store, judge: Judge, tips: Mapping[str, list[str]], findings: list[Json]) -> int:
+    def reason(branch: str, commit: str) -> str | None:
+        verdict = judge.judge(branch, commit)
         try:
+            # Judging needs only their sizes.
+            for attachment in verdict.message.attachments if verdict.message else ():
+                store.require(attachment.blob, "blob")
+        except Invalid as damage:
+            return str(damage)
+        return verdict.reason
+
+    def judge_all(chunk: list[tuple[str, str]]) -> tuple[int, list[Json]]:
+        return len(chunk), [
+            _finding(commit, branch, why) for branch, commit in chunk if (why := reason(branch, commit))
+        ]
+
+    def chunks() -> Iterator[list[tuple[str, str]]]:
+        for branch in sorted(filter(branches.is_channel, tips)):
+            damaged: dict[str, str] = {}
+            commits = store.history(tips[branch], damaged)
             while chunk := [(branch, commit) for commit in itertools.islice(commits, _CHUNK)]:
                 yield chunk
-        except OSError as error:
-            findings.append(_finding(tips[branch][0], branch, f"damaged: {error}"))
+            findings.extend(_finding(commit, branch, why) for commit, why in damaged.items())
+
+    count = 0
+    # Checking a signature releases the interpreter's lock, so threads use every core.
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        for judged, invalid in pool.map(judge_all, chunks()):
+            count += judged
+            findings.extend(invalid)
+    return count
 
 
-def _find_registry(store: Repository, refs: Mapping[str, str], bus_id: str | None) -> tuple[Ledger[State], list[str]]:
-    """The bus's registry, and each place under refs/ where its branches lie, prefix included."""
-    by_bus: dict[str, tuple[Ledger[State], list[str]]] = {}
+def _find_buses(
+    store: _Store, refs: Mapping[str, str], bus_id: str | None, damaged: dict[str, str]
+) -> dict[str, list[str]]:
+    """By bus id, each place under refs/ where its branches lie, prefix included."""
+    buses: dict[str, list[str]] = {}
     for name, tip in sorted(refs.items()):
         place = name.removesuffix(REGISTRY)
         is_mail = place.count("/") > 1 and branches.is_channel("/".join(name.split("/")[-2:]))
         if not name.endswith(f"/{REGISTRY}") or is_mail:
             continue
-        try:
-            roots = [c for c in order.parents_first([tip], store.parents, lambda _: False) if not store.parents(c)]
-        except OSError as error:
-            raise Refused("incomplete", f"Cannot audit: {error}. Use a full clone, not a shallow one.") from None
-        for root in (root for root in roots if root.startswith((bus_id or "").lower())):
-            ledger = by_bus[root][0] if root in by_bus else registry_ledger(store, root)
-            if ledger.tip or not (first := ledger.examine(root))[root].reason:
-                if not ledger.tip:
-                    ledger.adopt(root, first)
-                by_bus.setdefault(root, (ledger, []))[1].append(place)
-    if len(by_bus) > 1:
-        raise Refused("several_buses", f"Choose one of its buses with --bus-id: {', '.join(by_bus)}")
-    if not by_bus:
-        raise Refused(
-            "other_bus" if bus_id else "no_bus",
-            f"{store.path} does not hold {f'the bus {bus_id}' if bus_id else 'a bus'}.",
-        )
-    return next(iter(by_bus.values()))
+        for root in store.history([tip], damaged):
+            if root.startswith((bus_id or "").lower()) and not objects.parents_of(store.require(root, "commit")):
+                reason = registry_ledger(store, root).examine(root)[root].reason
+                if reason is None:
+                    buses.setdefault(root, []).append(place)
+                elif reason.startswith(("damaged", "bad_tree")):
+                    damaged[root] = reason
+    for places in buses.values():
+        # A machine's own view of its remote is part of the bus, even if the registry there was replaced.
+        if "heads/" in places and _TRACKING not in places:
+            places.append(_TRACKING)
+    return buses
