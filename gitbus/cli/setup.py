@@ -124,5 +124,7 @@ def connect(token: str, machine: str | None, remote: str | None, ephemeral: bool
     try:
         session().call("sync")
     except NeedsAttention as problem:
+        if problem.code == "revoked":
+            raise Refused("revoked", "This machine has been revoked. Connect again in a new GITBUS_HOME.") from None
         output.warn(f"gitbus: warning: {problem.message}")
     output.result(joined, f"Connected to bus {joined['bus'][:12]} as {joined['machine']}. Next: gitbus join NAME")

@@ -170,7 +170,8 @@ def _admit(committer: Committer, token: Token, lifetime_s: float | None) -> None
         if state.uses_left(current) < 1:
             raise Refused("invite_used", "This invite has been used up. Ask an admin for: gitbus invite")
         if name in state.machines_by_name:
-            raise Refused("taken", f"There is a machine named {name} already. Choose another with --machine.")
+            remedy = "Leave out --machine: each job gets a name." if lifetime_s else "Choose another with --machine."
+            raise Refused("taken", f"There is a machine named {name} already. {remedy}")
         expires = views.iso_time(time.time() + lifetime_s) if lifetime_s else None
         machine = Machine(id=bus.machine_id, invite=current.id, expires=expires)
         return state.put(changes.with_key(machine, bus.keys.create().public))

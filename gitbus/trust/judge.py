@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 
 from gitbus.format import Invalid, branches, message, objects, order, records
 from gitbus.format.message import Message
@@ -46,6 +47,7 @@ class Judge:
         self._registry = registry
         self._latest = registry.state_at(registry.head)
         self._ancestry: dict[tuple[str, ...], set[str]] = {}
+        self._registry_history = lru_cache(maxsize=8)(lambda cited: set(registry.history(registry.records, cited)))
 
     def judge(self, branch: str, commit_id: str) -> Verdict:
         raw = self._store.read(commit_id, "commit") or b""
@@ -79,7 +81,8 @@ class Judge:
         found = Trailers(commit.text)
         if found.one("Channel") != branch:
             raise Invalid("wrong_branch", f"it was written for {found.one('Channel')[:80]}")
-        state = self._cited_state(found.one("Registry", COMMIT_ID))
+        cited = found.one("Registry", COMMIT_ID)
+        state = self._cited_state(cited)
         signer = signer_of(commit, state)
         self.check_not_disowned(branch, verdict.id, commit.public)
         verdict.public, verdict.date = commit.public, commit.date
@@ -89,6 +92,7 @@ class Judge:
                 raise Invalid("bad_merge", "a merge is signed by a machine and has an empty tree")
         elif branches.is_receipts(branch):
             verdict.marks = _judge_receipts(branch, commit, found, signer, state)
+            self._check_not_moved(verdict.marks, signer, cited)
         elif isinstance(signer, Agent):
             verdict.message = message.decode(self._store, commit.tree, found, state.policy["max-body"])
             verdict.sender, verdict.routing = signer, addressing.route(verdict.message, signer, state)
@@ -103,6 +107,18 @@ class Judge:
         if record.reason:
             raise Invalid("bad_registry", "it cites a quarantined registry commit")
         return self._registry.state_at(cited)
+
+    def _check_not_moved(self, marks: Sequence[Mark], signer: KeyHolder, cited: str) -> None:
+        """A machine that an agent has left must not hide its later mail, by citing a state from before the move."""
+        for mark in marks:
+            if self._latest.agents[mark.agent].machine != signer.id:
+                try:
+                    text = objects.tree_and_text(self._store.read(mark.message, "commit") or b"")[1]
+                    sent_under = Trailers(text).one("Registry", COMMIT_ID)
+                except Invalid:  # withdrawn, or not a message: the mark has no effect
+                    continue
+                if sent_under not in self._registry_history(cited):
+                    raise Invalid("not_allowed", f"{mark.agent} has left {signer.name}, and this marks later mail")
 
     def _check_thread(self, reply: Message, sender: Agent) -> None:
         if not reply.in_reply_to:

@@ -1,5 +1,6 @@
 """Applies the registry's rules to commits."""
 
+from collections import ChainMap
 from collections.abc import Sequence
 from functools import lru_cache
 
@@ -12,8 +13,9 @@ from gitbus_registry.entries import KeyHolder, Machine
 from gitbus_registry.errors import RegistryError
 from gitbus_registry.state import ALLOWED_SIGNERS, State
 
-from .ledger import Ledger
+from .ledger import Ledger, Record
 
+_NEWER = "upgrade_needed"
 _MAX_FILES = 50_000
 _MAX_BYTES = 64 * 1024 * 1024
 
@@ -47,14 +49,14 @@ class RegistryRules:
             if not before:
                 if commit_id != self._bus_id or commit.parents:
                     raise Invalid("other_bus", "it does not descend from this bus's first commit")
-                self._stop_if_newer(commit.tree)
+                self._check_format(commit.tree)
                 state = self.load(commit.tree)
                 signer_of(commit, state)
                 rules.check_first(state, commit.public)
                 return
             signer = signer_of(commit, next((s for s in before if commit.public in s.keys), before[0]))
             if len(before) == 1 and isinstance(signer, Machine) and signer.admin:
-                self._stop_if_newer(commit.tree)
+                self._check_format(commit.tree)
             if len(commit.parents) > 1:
                 rules.check_repair(before, self.load(commit.tree), signer, commit.public)
             else:
@@ -62,14 +64,11 @@ class RegistryRules:
         except RegistryError as error:
             raise Invalid(error.code, error.message) from None
 
-    def _stop_if_newer(self, tree: str) -> None:
+    def _check_format(self, tree: str) -> None:
         blob = objects.list_tree(self._store, tree, _MAX_FILES).get(policy.PATH)
         found = policy.format_of(self._entry_blob(blob, documents.MAX_BYTES)) if blob else 0
         if found > policy.FORMAT:
-            raise Refused(
-                "upgrade_needed",
-                f"This bus uses format {found}, and this gitbus reads up to {policy.FORMAT}. Upgrade gitbus.",
-            )
+            raise Invalid(_NEWER, f"format {found}, and this gitbus reads up to {policy.FORMAT}")
 
     def _files(self, tree: str) -> dict[str, bytes]:
         files, room = {}, _MAX_BYTES
@@ -83,10 +82,28 @@ class RegistryRules:
 
     def _blob(self, blob: str, most: int) -> bytes:
         size = self._store.size(blob, "blob")
-        if size is None or size > most:
-            raise Invalid("too_large", f"a registry file is missing or over {most} bytes")
+        if size is None:
+            raise Invalid("bad_tree", f"the registry file {blob} is missing")
+        if size > most:
+            raise Invalid("too_large", f"a registry file is over {most} bytes")
         return self._store.read(blob, "blob") or b""
 
 
+class _Registry(Ledger[State]):
+    def examine(self, *tips: str) -> dict[str, Record]:
+        """Stops at a newer format, unless a former admin declares it by building on an old commit."""
+        found = super().examine(*tips)
+        known = ChainMap(found, self.records)
+        for commit_id, record in found.items():
+            code, _, detail = (record.reason or "").partition(": ")
+            if code == _NEWER:
+                public = objects.verify_commit(self.raw(commit_id)).public
+                heads = self.latest(known, [head for tip in (*tips, self.tip) if tip for head in known[tip].heads])
+                signers = [self.state_at(head).keys[public][0].id for head in record.heads]
+                if all(rules.is_admin(self.state_at(head), signer, public) for head in heads for signer in signers):
+                    raise Refused(_NEWER, f"This bus uses {detail}. Upgrade gitbus.")
+        return found
+
+
 def registry_ledger(store: Objects, bus_id: str) -> Ledger[State]:
-    return Ledger(REGISTRY, store, RegistryRules(store, bus_id))
+    return _Registry(REGISTRY, store, RegistryRules(store, bus_id))

@@ -33,7 +33,8 @@ def retired(holder: Holder, last_commits: LastCommits) -> Holder:
 
 
 def revoke(state: State, machine: Machine, last_commits: LastCommits) -> State:
-    holders: list[KeyHolder] = [machine, *state.agents_on(machine.id), *_invites_of(state, machine)]
+    # The machine comes last, since pushing its agents' mail can make it sign merges.
+    holders: list[KeyHolder] = [*state.agents_on(machine.id), *_invites_of(state, machine), machine]
     return state.put(*(retired(holder, last_commits) for holder in holders))
 
 

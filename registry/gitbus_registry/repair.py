@@ -1,8 +1,9 @@
 """The state that joins two sides of a forked registry.
 
 1. A file that only one side changed comes from that side; if both did, from ours.
-2. A change counts for nothing if its signer is retired on the other side, or was admitted by such
-   a change. What it added is kept, retired, with no mail accepted.
+2. A change is void if its key has ended on the other side, if it needed admin rights that the other
+   side took away, or if a void change gave it that key or those rights. What it added is kept,
+   retired, with no mail accepted. The repairing machine's own changes on our side always count.
 3. Every key is kept, and one that ended on either side is ended.
 4. Of two entries that took one name, ours keeps it and the other is retired with its mail intact.
 """
@@ -13,13 +14,14 @@ from typing import NamedTuple
 
 from .changes import LastCommits, retired
 from .entries import Agent, Channel, Entry, Invite, Key, KeyHolder, Machine
-from .rules import changed_paths
+from .rules import changed_paths, member_may
 from .state import State, principal
 
 
 class Step(NamedTuple):
-    signer: str
-    paths: list[str]
+    public: str  # the key that signed it
+    before: State
+    after: State
 
 
 class Side(NamedTuple):
@@ -27,8 +29,8 @@ class Side(NamedTuple):
     steps: Sequence[Step]  # its commits since the fork, oldest first
 
 
-def join(base: State, ours: Side, theirs: Side, last_commits: LastCommits) -> State:
-    ours_void, theirs_void = _void_paths(ours, theirs.state), _void_paths(theirs, ours.state)
+def join(base: State, ours: Side, theirs: Side, repairer: str, last_commits: LastCommits) -> State:
+    ours_void, theirs_void = _void_paths(base, ours, theirs.state, repairer), _void_paths(base, theirs, ours.state)
     ours_changed = set(changed_paths(base, ours.state)) - ours_void
     theirs_changed = set(changed_paths(base, theirs.state)) - theirs_void
     files = {**theirs.state.files, **ours.state.files}
@@ -47,15 +49,26 @@ def join(base: State, ours: Side, theirs: Side, last_commits: LastCommits) -> St
     return _retire_conflicts(State(files).put(*joined), ours.state, last_commits)
 
 
-def _void_paths(side: Side, other: State) -> set[str]:
-    ousted = {holder.id for holder in other.holders() if holder.retired}
+def _void_paths(base: State, side: Side, other: State, trusted: str | None = None) -> set[str]:
+    ended = {public for public, (_, key) in other.keys.items() if key.ended}
+    demoted = _admins(base) - _admins(other)
     void: set[str] = set()
-    for step in side.steps:
-        if step.signer in ousted:
-            void.update(step.paths)
-            added = (side.state.entries.get(path) for path in step.paths if path not in other.entries)
-            ousted.update(entry.id for entry in added if isinstance(entry, KeyHolder))
+    for public, before, after in side.steps:
+        signer, paths = after.keys[public][0], changed_paths(before, after)
+        if signer.id == trusted:
+            continue
+        if public not in ended:
+            if not isinstance(signer, Machine) or signer.id not in demoted:
+                continue
+            paths = [path for path in paths if not member_may(before, after, path, signer)]
+        void.update(paths)
+        ended.update(key for key in after.keys.keys() - before.keys.keys() if after.keys[key][0].path in paths)
+        demoted |= _admins(after) - _admins(before) - _admins(other)
     return void
+
+
+def _admins(state: State) -> set[str]:
+    return {machine.id for machine in state.machines.values() if machine.admin}
 
 
 def _join_holder(versions: list[tuple[KeyHolder, bool]], last_commits: LastCommits) -> KeyHolder:

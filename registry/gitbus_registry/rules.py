@@ -36,7 +36,7 @@ def check_change(before: State, after: State, signer: KeyHolder) -> None:
         raise RegistryError("not_allowed", "An agent's key cannot change the registry.")
     elif not signer.admin:
         for path in changed:
-            if not _member_may(before, after, path, signer):
+            if not member_may(before, after, path, signer):
                 admins = ", ".join(name for name, m in before.machines_by_name.items() if m.admin)
                 raise RegistryError(
                     "not_allowed",
@@ -48,8 +48,7 @@ def check_repair(sides: Sequence[State], after: State, signer: KeyHolder, public
     """A merge of a forked registry. Whoever was revoked on one side cannot sign it from the other."""
     _check_consistent(after)
     for side in sides:
-        machine = side.machines.get(signer.id)
-        if not machine or machine.retired or not machine.admin or _has_ended(side, public):
+        if not is_admin(side, signer.id, public):
             raise RegistryError("not_allowed", "A repair needs a machine that is an admin on every side.")
         for path, old in side.entries.items():
             new = after.entries.get(path)
@@ -61,6 +60,12 @@ def check_repair(sides: Sequence[State], after: State, signer: KeyHolder, public
     for key, (holder, _) in after.keys.items():
         if not any(key in side.keys and side.keys[key][0].id == holder.id for side in sides):
             raise RegistryError("not_allowed", "A repair cannot add a key.")
+
+
+def is_admin(state: State, machine_id: str, public: str) -> bool:
+    """The key may be newer than this state, but must not have ended in it."""
+    machine = state.machines.get(machine_id)
+    return bool(machine and machine.admin and not machine.retired and not _has_ended(state, public))
 
 
 def changed_paths(before: State, after: State) -> list[str]:
@@ -123,7 +128,7 @@ def _check_history(old: KeyHolder | None, new: KeyHolder, signer: KeyHolder) -> 
         raise refuse("the invite that admitted a machine cannot change")
     for key in new.keys[len(kept) :]:
         keeper = new.machine if isinstance(new, Agent | Invite) else new.id
-        being_admitted = old is None and isinstance(new, Machine) and new.invite == signer.id
+        being_admitted = old is None and isinstance(new, Machine) and isinstance(signer, Invite)
         if key.ended or key.principal != principal(new) or not (keeper == signer.id or being_admitted):
             raise refuse("only its own machine can give it a key, under its own name")
 
@@ -136,7 +141,9 @@ def _check_admission(before: State, after: State, changed: list[str], invite: In
         raise RegistryError("invite_used", "This invite has been used up. Ask an admin for: gitbus invite")
 
 
-def _member_may(before: State, after: State, path: str, signer: Machine) -> bool:
+def member_may(before: State, after: State, path: str, signer: Machine) -> bool:
+    """Whether this change to one file needs no admin."""
+
     def retires_sibling(machine_id: str) -> bool:
         # Ephemeral machines from one invite share its secret, so they may clear up after each other.
         machine = before.machines.get(machine_id)

@@ -120,6 +120,19 @@ def _join_fork(bus: Bus, their_tip: str) -> Proposal:
                 accepted.setdefault(branch, []).append(commit)
         return {branch: tuple(last) for branch, last in accepted.items()}
 
+    bus.require_member()
+    sides = [bus.state, *map(registry.state_at, known[their_tip].heads)]
+    able = [
+        m.name
+        for m in bus.state.machines.values()
+        if m.key and all(rules.is_admin(s, m.id, m.key.public) for s in sides)
+    ]
+    if bus.machine.name not in able:
+        remedy = f"Run it on: {', '.join(able)}."
+        if not able:
+            remedy = "None is. Move the machines that you trust to a new, empty remote: gitbus remote set URL"
+        raise Refused("not_allowed", f"A repair needs a machine that is an admin on both sides of the fork. {remedy}")
+
     ours = bus.registry_head
     state = bus.state
     for theirs in known[their_tip].heads:
@@ -127,12 +140,13 @@ def _join_fork(bus: Bus, their_tip: str) -> Proposal:
         if theirs not in shared:
             base = next(c for c in reversed(registry.history(known, ours)) if c in shared and not known[c].reason)
             our_side = side(ours, shared)._replace(state=state)
-            state = repair_rules.join(registry.state_at(base), our_side, side(theirs, shared), last_commits)
+            state = repair_rules.join(
+                registry.state_at(base), our_side, side(theirs, shared), bus.machine_id, last_commits
+            )
     return Proposal("Repair a fork", state.files, joins=their_tip)
 
 
 def _step(bus: Bus, known: ChainMap[str, Record], commit: str) -> repair_rules.Step:
     registry = bus.registry
     before, after = registry.state_at(known[known[commit].parents[0]].heads[0]), registry.state_at(commit)
-    signer = after.keys[objects.verify_commit(registry.raw(commit)).public][0]
-    return repair_rules.Step(signer.id, rules.changed_paths(before, after))
+    return repair_rules.Step(objects.verify_commit(registry.raw(commit)).public, before, after)
