@@ -6,6 +6,7 @@ from collections.abc import Callable
 
 from gitbus_notify import process
 
+TIMEOUT_VARIABLE = "GITBUS_NETWORK_TIMEOUT"
 DEFAULT_SILENCE_S = 20.0
 _LONGEST_CALL_S = 3600.0
 
@@ -45,9 +46,14 @@ def environment() -> dict[str, str]:
     return {**kept, **_NO_PROMPTS, "LC_ALL": "C"}
 
 
+def chosen_silence_s() -> float | None:
+    """None if the variable is unset or unusable. `doctor` reports the second, and mail carries on."""
+    typed = os.environ.get(TIMEOUT_VARIABLE, "")
+    return float(typed) or None if re.fullmatch(r"[0-9]{0,6}\.?[0-9]{1,3}", typed) else None
+
+
 def network_silence_s() -> float:
-    typed = os.environ.get("GITBUS_NETWORK_TIMEOUT", "")
-    return float(typed) if re.fullmatch(r"[0-9]*\.?[0-9]+", typed) and float(typed) else DEFAULT_SILENCE_S
+    return chosen_silence_s() or DEFAULT_SILENCE_S
 
 
 def run(

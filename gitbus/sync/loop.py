@@ -78,12 +78,12 @@ class SyncLoop:
 
     def _step(self) -> float:
         """Push what is due, fetch if there is cause, and return when to come back."""
-        syncer, bus = self._syncer, self._syncer.bus
+        syncer = self._syncer
         if not syncer.remote or self._stopping:
             return float("inf")
         rings = self._listen(syncer.remote)
         syncer.catch_up()
-        push_at = syncer.pushed_at + max(pace.push_interval_s(bus.state, syncer.remote.url), _SHORTEST_PUSH_GAP_S)
+        push_at = syncer.pushed_at + max(syncer.push_interval_s, _SHORTEST_PUSH_GAP_S)
         updates, again = syncer.plan()
         # After a failure, fetch first: it shows whether the remote is back, and what the last push did.
         if updates and time.monotonic() >= push_at and not (syncer.must_fetch and syncer.health.error):

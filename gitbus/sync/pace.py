@@ -2,6 +2,7 @@
 
 import random
 from collections.abc import Mapping, Set
+from typing import NamedTuple
 
 from gitbus.format import branches
 from gitbus.log.batch import Branch
@@ -18,6 +19,9 @@ _OWN_LANE_MERGE_S = (1.0, 2.0)
 # A lane's owner normally merges it. The others step in only if it has gone away.
 _OTHERS_LANE_MERGE_S = (5.0, 10.0)
 _LONGEST_RETRY_S = 300.0
+# A rival holds a ref's lock for far less than this.
+_STUCK_S = 3.0
+_STUCK_LOSSES = 3
 
 Updates = dict[str, str | None]
 
@@ -33,6 +37,14 @@ def poll_interval_s(quiet_s: float, hears_rings: bool, someone_waits: bool) -> f
     return fastest if someone_waits else min(max(quiet_s / 8, fastest), slowest)
 
 
+class _Losses(NamedTuple):
+    """Pushes of one branch that failed while the remote's tip stayed the same."""
+
+    their_tip: str | None
+    since: float
+    times: int
+
+
 class Planner:
     def __init__(self, machine: str) -> None:
         self._machine = machine
@@ -40,6 +52,8 @@ class Planner:
         self._due: dict[str, float] = {}
         self._retries: dict[str, tuple[float, float]] = {}
         self._tampered_lanes: set[str] = set()
+        self._losses: dict[str, _Losses] = {}
+        self._stuck: set[str] = set()
 
     def contended(self, channel: str, now: float) -> None:
         self._contended_until[channel] = now + _CONTENDED_S
@@ -47,14 +61,26 @@ class Planner:
     def taken(self, branch: str) -> None:
         self._due.pop(branch, None)
         self._retries.pop(branch, None)
+        self._losses.pop(branch, None)
+        self._stuck.discard(branch)
         self._tampered_lanes.discard(branch)
 
-    def raced(self, branch: str, now: float) -> None:
+    def raced(self, branch: str, their_tip: str | None, now: float) -> bool:
+        """Returns False once it is clear that nobody is winning: git words a stale lock like a lost race."""
+        losses = self._losses.get(branch)
+        if losses is None or losses.their_tip != their_tip:
+            losses = _Losses(their_tip, now, 0)
+            self._stuck.discard(branch)
+        self._losses[branch] = losses = losses._replace(times=losses.times + 1)
+        if losses.times >= _STUCK_LOSSES and now - losses.since >= _STUCK_S:
+            self._stuck.add(branch)
+            return False
         self._due.pop(branch, None)
         if branch.startswith(f"{branches.LANES}/"):
             self._tampered_lanes.add(branch)
         else:
             self.contended(branch, now)
+        return True
 
     def rejected(self, branch: str, now: float) -> None:
         pause = min(2 * self._retries.get(branch, (0, 1))[1], _LONGEST_RETRY_S)
@@ -81,11 +107,11 @@ class Planner:
             lane = branches.lane(self._machine, channel)
             contended_until = self._contended_until.get(channel, 0)
             if ref is None or ref == theirs.get(channel):
-                self._due.pop(channel, None)
+                self.taken(channel)
                 spent = (name for name in lanes.get(channel, ()) if name == lane or name.split("/")[1] in retired)
                 wanted += [(contended_until, name, None) for name in spent]
                 continue
-            contended, receipts = now < contended_until, branches.is_receipts(channel)
+            contended, receipts = now < contended_until or channel in self._stuck, branches.is_receipts(channel)
             if channel in unsynced and not contended and not receipts:
                 self._due[channel] = now
             elif channel not in self._due:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping
+from functools import cached_property
 from typing import Literal, NamedTuple
 
 from gitbus.format import branches
@@ -13,6 +14,8 @@ from . import git, urls
 NAME = "bus"
 TRACKING = f"refs/remotes/{NAME}/"
 
+# Command lines have a limit.
+_MOST_REFS_PER_PUSH = 400
 # A glob, even for the ledgers, because git refuses to fetch a named branch that is missing.
 _PATTERNS = [*(f"{kind}/*" for kind in (*branches.CHANNEL_KINDS, branches.LANES)), *(f"{n}*" for n in branches.LEDGERS)]
 _PROGRESS = re.compile(r"(remote: )?((Enumerating|Counting|Compressing|Writing|Receiving|Resolving) |Delta |Total )")
@@ -49,9 +52,10 @@ class Remote:
     def save(self) -> None:
         self.repository.configure({f"remote.{NAME}.url": self.url, "gitbus.prefix": self.prefix})
 
+    @cached_property
     def resolved_url(self) -> str:
         """The URL after the user's `insteadOf` rules."""
-        return git.run(self.repository.path, "ls-remote", "--get-url", NAME).stdout.strip() or self.url
+        return git.run(self.repository.path, "ls-remote", "--get-url", "--", self.url).stdout.strip() or self.url
 
     def list_branches(self) -> list[str]:
         outcome = self._require(git.run(self.repository.path, "ls-remote", "--heads", "--", self.url))
@@ -66,7 +70,24 @@ class Remote:
         self._fetch(["--prune", NAME, *refspecs], silence_s)
 
     def push(self, updates: Mapping[str, str | None]) -> dict[str, Pushed]:
-        """Set each branch to a commit, or delete it."""
+        """Set each branch to a commit, or delete it.
+
+        A hook or one bad object fails a whole push, so it is halved until the culprit stands alone.
+        """
+        results: dict[str, Pushed] = {}
+        suspects = list(updates)
+        if len(updates) <= _MOST_REFS_PER_PUSH:
+            results = self._push_together(updates)
+            suspects = [name for name, pushed in results.items() if pushed.result == "rejected"]
+        if len(suspects) > 1:
+            for half in (suspects[::2], suspects[1::2]):
+                try:
+                    results |= self.push({name: updates[name] for name in half})
+                except Unreachable as error:
+                    raise Unreachable(str(error), in_doubt=True) from None
+        return results
+
+    def _push_together(self, updates: Mapping[str, str | None]) -> dict[str, Pushed]:
         heads = f"refs/heads/{self.prefix}"
         outcome = git.run(
             self.repository.path,

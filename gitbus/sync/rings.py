@@ -13,7 +13,8 @@ _HEARTBEAT_LOST_S = 75.0
 _LONGEST_RETRY_S = 600.0
 _FOREVER_S = 1e9
 # Git appends the repository's path, and takes care of SSH: aliases, ports, core.sshCommand and the rest.
-_LISTEN = """sh -c 'cd "${0#"~/"}" && exec sh hooks/listen'"""
+# As for git, the path starts from the home directory, and may leave out `.git`.
+_LISTEN = """sh -c 'cd; p=${0#"~/"}; [ -d "$p/hooks" ] || p=$p.git; cd "$p" && exec sh hooks/listen'"""
 
 
 class Ring(Protocol):
@@ -34,7 +35,7 @@ class Rings:
 
             self.all.append(nats := NatsRing(nats_url, bus_id, on_ring))
             self.announce = nats.announce
-        url = remote.resolved_url()
+        url = remote.resolved_url
         if path := urls.local_path(url):
             self.all.append(FileRing(os.path.join(path, hub.RINGS), on_ring))
         elif urls.is_ssh(url) and urls.host(url) not in hub.HOSTS_WITHOUT_HOOKS:

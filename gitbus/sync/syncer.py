@@ -11,21 +11,18 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 
 from gitbus.errors import NeedsAttention, Refused
-from gitbus.format import branches, records
-from gitbus.format.records import Mark
-from gitbus.log import intake, ledgers, views
-from gitbus.log.batch import Branch
-from gitbus.log.bus import Bus, KeyChanging
+from gitbus.format import branches
+from gitbus.log import intake, ledgers
+from gitbus.log.batch import NO_BRANCH, Branch
+from gitbus.log.bus import Bus
 from gitbus_registry.names import name_of
 
-from . import candidates, git, pace
+from . import candidates, git, pace, signing
 from .health import Health
 from .pace import Planner, Updates
 from .remote import TRACKING, Pushed, Remote, Unreachable
 
 _EXCHANGE_S = 60.0
-# Command lines have a limit.
-_MOST_REFS_PER_PUSH = 400
 
 
 class Syncer:
@@ -85,7 +82,7 @@ class Syncer:
         self.take_in(self.bus.repository.refs(TRACKING))
         self.fetched_at, self.must_fetch = started, False
         self._doubt(False)
-        if not self.unsynced_branches():  # otherwise it may be pushing that fails
+        if self.unsynced_branches() <= self.health.rejected.keys():  # otherwise it may be pushing that fails
             self.health.succeeded()
 
     def take_in(self, theirs: dict[str, str]) -> None:
@@ -105,8 +102,11 @@ class Syncer:
                 tips.setdefault(channel, []).append(tip)
         if theirs != self._taken_in:
             intake.receive(bus, tips)
-            self._acknowledge_delivery()
+            signing.acknowledge_delivery(bus)
         self._taken_in = dict(theirs)
+        for name in self.health.rejected:
+            if self._nothing_to_push(branches.channel_of(name) or name):
+                self.health.set_rejected(name, None)
 
     def forget_remote(self) -> None:
         """Before a move: nothing is known to be on the next remote."""
@@ -134,14 +134,17 @@ class Syncer:
         if waiting := candidates.unsettled(bus):
             return dict(waiting), float("inf")
         with bus.lock:
-            self._sign_merges_again()
+            signing.sign_merges_again(bus)
             ours, unsynced = dict(bus.branches), self.unsynced_branches()
         for name, ledger in bus.ledgers.items():
             if ledger.tip and name not in self.forks:
                 ours[name] = Branch((ledger.tip,), ledger.tip)
         retired = {machine.name for machine in state.machines.values()} - state.machines_by_name.keys()
-        interval = pace.push_interval_s(state, self.remote.url)
-        return self.planner.plan(ours, self.theirs, unsynced, retired, time.monotonic(), interval, at_once)
+        return self.planner.plan(ours, self.theirs, unsynced, retired, time.monotonic(), self.push_interval_s, at_once)
+
+    @property
+    def push_interval_s(self) -> float:
+        return pace.push_interval_s(self.bus.state, self.remote.resolved_url) if self.remote else 0.0
 
     def push(self, updates: Updates) -> dict[str, Pushed]:
         assert self.remote
@@ -149,7 +152,7 @@ class Syncer:
         self.pushed_at, self.health.push_in_doubt = time.monotonic(), True
         try:
             with self._noting_failure():
-                results = self._push_apart_if_rejected(self.remote, updates)
+                results = self.remote.push(updates)
         except Unreachable as error:
             self.must_fetch, self.health.push_in_doubt = True, was_in_doubt
             self._doubt(was_in_doubt or error.in_doubt)
@@ -158,12 +161,13 @@ class Syncer:
         theirs, now = dict(self.theirs), time.monotonic()
         for name, (result, reason) in results.items():
             commit = updates[name]
+            if result == "raced" and not self.planner.raced(name, theirs.get(name), now):
+                result, results[name] = "rejected", Pushed("rejected", reason)
             if result == "taken":
                 self.planner.taken(name)
                 theirs.pop(name, None)
                 theirs.update({name: commit} if commit else {})
             elif result == "raced":
-                self.planner.raced(name, now)
                 self.must_fetch = True
             else:
                 self.planner.rejected(name, now)
@@ -224,21 +228,6 @@ class Syncer:
                 "ledger_forked", f"Mail is synced, but {name} has forked. An admin runs: gitbus repair"
             )
 
-    def _push_apart_if_rejected(self, remote: Remote, updates: Updates) -> dict[str, Pushed]:
-        """A hook or one bad object fails a whole push, so halve it until the culprit stands alone."""
-        results: dict[str, Pushed] = {}
-        suspects = list(updates)
-        if len(updates) <= _MOST_REFS_PER_PUSH:
-            results = remote.push(updates)
-            suspects = [name for name, pushed in results.items() if pushed.result == "rejected"]
-        if len(suspects) > 1:
-            for half in (suspects[::2], suspects[1::2]):
-                try:
-                    results |= self._push_apart_if_rejected(remote, {name: updates[name] for name in half})
-                except Unreachable as error:
-                    raise Unreachable(str(error), in_doubt=True) from None
-        return results
-
     def _note_changes(self, theirs: Mapping[str, str]) -> None:
         now, own_lanes = time.monotonic(), branches.lane(name_of(self.bus.machine_id), "")
         for name in {name for name, _ in self.theirs.items() ^ theirs.items()}:
@@ -249,6 +238,11 @@ class Syncer:
                     self.planner.contended(channel, now)
             elif old and not (new and self.bus.repository.contains(new, old)) and self._is_ours(name):
                 self.health.lost_history(name, old)
+
+    def _nothing_to_push(self, branch: str) -> bool:
+        ledger = self.bus.ledgers.get(branch)
+        ours = ledger.tip if ledger else self.bus.branches.get(branch, NO_BRANCH).ref
+        return ours in (None, self.theirs.get(branch))
 
     def _is_ours(self, branch: str) -> bool:
         return branch in self.bus.ledgers or branches.is_channel(branch)
@@ -268,32 +262,6 @@ class Syncer:
                 else:
                     self.forks[name] = tip
         candidates.settle(self.bus, name)
-
-    def _sign_merges_again(self) -> None:
-        """Provisional merges made before this machine's key was rotated must not be pushed."""
-        bus = self.bus
-        key = bus.machine.key
-        if key and len(bus.machine.keys) > 1:
-            judge = bus.judge()
-            stale = [n for n, b in bus.branches.items() if b.ref and b.heads[1:] and judge.judge(n, b.ref).reason]
-            if stale:
-                with bus.batch() as batch:
-                    batch.heads.update({name: batch.heads_of(name) for name in stale})
-
-    def _acknowledge_delivery(self) -> None:
-        bus, marks = self.bus, []
-        query = (
-            "SELECT id FROM unread INDEXED BY undelivered JOIN commits USING (seq) WHERE agent = ? AND undelivered = 1"
-        )
-        for agent in bus.local_agents():
-            kinds = [records.DELIVERED, records.WAKING] if views.wake_settings(bus, agent) else [records.DELIVERED]
-            marks += [Mark(kind, agent.id, message) for (message,) in bus.query(query, (agent.id,)) for kind in kinds]
-        if marks:
-            with bus.batch() as batch:
-                try:
-                    batch.append_marks(marks)
-                except KeyChanging:  # the registry change that follows brings us back here
-                    return
 
     def _announce_once(self) -> None:
         if url := self.ring_url():

@@ -2,6 +2,7 @@
 
 import importlib.util
 import os
+import shlex
 import shutil
 import stat
 import time
@@ -81,24 +82,28 @@ def _keys(call: Call) -> Findings:
                 yield finding(error.code, *error.message.split(". ", 1))
     for path, mode in modes.items():
         if stat.S_IMODE(path.stat().st_mode) & 0o077:
-            yield finding("exposed_key", f"Other users have access to {path}.", f"Run: chmod {mode:o} '{path}'")
+            remedy = f"Run: chmod {mode:o} {shlex.quote(str(path))}"
+            yield finding("exposed_key", f"Other users have access to {path}.", remedy)
 
 
 def _remote(call: Call) -> Findings:
     syncer = call.committer.syncer
+    if (typed := os.environ.get(git.TIMEOUT_VARIABLE)) and not git.chosen_silence_s():
+        message = f"{git.TIMEOUT_VARIABLE} is {typed[:40]!r}, so {git.DEFAULT_SILENCE_S:.0f} s applies."
+        yield finding("bad_timeout", message, "Set it to a number of seconds, then: gitbus daemon stop")
     if syncer.remote and (failure := syncer.try_fetch(git.network_silence_s())):
-        remedy = f"Make this work without a prompt: git ls-remote {syncer.remote.shown}"
+        remedy = f"Make this work without a prompt: git ls-remote {shlex.quote(syncer.remote.shown)}"
         yield finding("remote_unreachable", f"Cannot fetch: {failure}", remedy)
 
 
 def _hub(call: Call) -> Findings:
     remote = call.committer.syncer.remote
-    path = remote and urls.local_path(remote.resolved_url())
+    path = remote and urls.local_path(remote.resolved_url)
     if path and os.path.isdir(f"{path}/objects") and Repository(path).setting("gitbus.hub"):
         outdated = hub.outdated_scripts(path)
         if outdated:
             message = f"The hub's {', '.join(outdated)} is missing, not executable or from another version."
-            yield finding("stale_hooks", message, f"Run: gitbus hub create '{path}'")
+            yield finding("stale_hooks", message, f"Run: gitbus hub create {shlex.quote(path)}")
 
 
 def _ring(call: Call) -> Findings:

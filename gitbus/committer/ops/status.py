@@ -5,7 +5,6 @@ import time
 from gitbus.format.branches import REGISTRY
 from gitbus.log import views
 from gitbus.protocol import Json
-from gitbus.sync import pace
 
 from ..calls import Call, operation
 
@@ -64,8 +63,7 @@ def _findings(call: Call, report: Json) -> list[Json]:
         found.append(finding("revoked", "This machine has been revoked.", "Connect again in a new GITBUS_HOME."))
     if health.error:
         found.append(finding("sync_failed", f"Sync is failing: {health.error}", "Once the remote is back: gitbus sync"))
-    interval_s = pace.push_interval_s(bus.state, syncer.remote.url) if syncer.remote else 0
-    if (report["backlog_age"] or 0) > _OLD_BACKLOG_S + 2 * interval_s:
+    if (report["backlog_age"] or 0) > _OLD_BACKLOG_S + 2 * syncer.push_interval_s:
         waiting = f"{report['backlog']} unsynced, the oldest for {report['backlog_age']} s."
         found.append(finding("old_backlog", waiting, "Run: gitbus sync"))
     for branch, reason in health.rejected.items():
