@@ -1,0 +1,141 @@
+"""A hosting service: Gitea over HTTP, with an access token."""
+
+import os
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from gitbus.format import token as token_format
+from harness import bodies, eventually, git
+from network import NO_DAEMON, arrives, converge, files_holding, remote_tips, script, status
+from servers import Gitea
+
+
+@pytest.fixture(scope="module")
+def gitea(tmp_path_factory):
+    with Gitea(tmp_path_factory.mktemp("gitea")) as server:
+        yield server
+
+
+class Project:
+    """A private repository."""
+
+    def __init__(self, gitea, **options):
+        self.gitea = gitea
+        name = gitea.api("POST", "user/repos", name=os.urandom(4).hex(), private=True, **options)["full_name"]
+        self.api = f"repos/{name}"
+        self.url = f"http://{gitea.address}/{name}.git"
+        self.on_disk = gitea.directory / f"data/gitea-repositories/{name}.git"
+
+    def url_with(self, token):
+        return self.url.replace("//", f"//{self.gitea.user}:{token}@")
+
+    def store_credentials(self, token):
+        git(Path.home(), "config", "--global", "credential.helper", "store")
+        (Path.home() / ".git-credentials").write_text(f"http://{self.gitea.user}:{token}@{self.gitea.address}\n")
+
+
+@pytest.fixture(autouse=True)
+def no_proxy(monkeypatch):
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+
+
+def test_a_bus_beside_code_through_a_credential_helper(gitea, world):
+    project = Project(gitea, auto_init=True, default_branch="main")
+    project.store_credentials(gitea.token)
+    code = remote_tips(project.on_disk)["main"]
+    laptop = world.blank("laptop")
+    assert laptop.refused("init", "--remote", project.url)["code"] == "remote_not_empty"
+    laptop.run("init", "--machine", "laptop", "--remote", project.url, "--prefix", "gitbus")
+    laptop.run("join", "alice")
+    mini = world.another("mini", "bob")
+    [question] = laptop.client("alice").send("bob", "ready?", act="query")
+    arrives(mini, "bob", "ready?")
+    mini.client("bob").reply(question.id, "yes")
+    arrives(laptop, "alice", "yes")
+    assert {name: tip for name, tip in remote_tips(project.on_disk).items() if "gitbus/" not in name} == {"main": code}
+    assert code not in mini.git("cat-file", "--batch-all-objects", "--batch-check")
+
+
+def test_credentials_in_a_url_stay_in_one_private_file(gitea, world):
+    project = Project(gitea)
+    laptop = world.blank("laptop")
+    said = [laptop.run("init", "--machine", "laptop", "--remote", project.url_with(gitea.token))]
+    laptop.run("join", "alice")
+    invite = laptop.text("invite")
+    assert token_format.decode(invite).remote == project.url
+
+    job = world.blank("job")
+    job.env.update(NO_DAEMON)
+    assert "--remote URL" in job.refused("connect", invite)["message"]
+    said += [job.run("connect", invite, "--ephemeral", "--remote", project.url_with(gitea.token))]
+    job.run("join", "ci")
+    job.run("send", "alice", "built", "--as", "ci")
+    arrives(laptop, "alice", "built")
+    everything = ["git", "-C", project.on_disk, "cat-file", "--batch-all-objects", "--batch"]
+    assert gitea.token.encode() not in subprocess.check_output(everything)
+
+    gitea.api("DELETE", project.api)
+    said += [laptop.run(command, exit=6) for command in ("sync", "status", "doctor")]
+    said += [laptop.run("join", "dave", exit=3), job.run("send", "alice", "again", "--as", "ci", exit=6)]
+    for output in (done.stdout + done.stderr for done in said[2:]):
+        assert project.url.encode() in output
+    assert not [done for done in said if gitea.token.encode() in done.stdout + done.stderr]
+    assert files_holding(gitea.token, laptop.home) == files_holding(gitea.token, job.home) == {"bus.git/config"}
+
+
+@pytest.mark.parametrize("user", ["", "wrong-secret@", "owner:wrong-secret@"])
+def test_a_missing_or_wrong_token_is_refused_without_a_prompt(gitea, world, user):
+    askpass = str(script(world.root / "askpass", f"touch {world.root}/asked; sleep 600"))
+    git(world.root, "config", "--global", "core.askPass", askpass)
+    error = world.blank("laptop").refused("init", "--remote", Project(gitea).url.replace("//", f"//{user}"))
+    assert error["code"] == "remote_unreachable"
+    assert "Authentication failed" in error["message"] or "prompts disabled" in error["message"]
+    assert "wrong-secret" not in error["message"]
+    assert not (world.root / "asked").exists()
+
+
+def test_a_protected_branch_and_then_an_expired_token(gitea, world):
+    project = Project(gitea)
+    project.store_credentials(gitea.token)
+    laptop = world.first("laptop", "alice", "bob", "carol", remote=project.url)
+    alice = laptop.client("alice")
+    gitea.api("POST", f"{project.api}/branch_protections", rule_name="inbox/bob", enable_push=False)
+    _, to_carol = alice.send(["bob", "carol"], "hello")
+    alice.wait_for(to_carol.id, "synced", timeout=45)
+    assert laptop.refused("sync", exit=6)["code"] == "branch_rejected"
+    assert remote_tips(project.on_disk)["inbox/carol"] == to_carol.id
+    assert list(status(laptop)["rejected"]) == ["inbox/bob"]
+    assert "protected branch" in laptop.text("status", exit=6)
+
+    gitea.api("DELETE", f"{project.api}/branch_protections/inbox%2Fbob")
+    project.store_credentials("expired")
+    laptop.run("sync", exit=6)
+
+    def recovers():
+        project.store_credentials(gitea.token)  # git erases a credential that has failed
+        return laptop.run("sync", exit=None).returncode == 0
+
+    eventually(recovers)
+    assert remote_tips(project.on_disk) == laptop.tips()
+
+
+def test_a_lost_race_goes_by_lane_which_is_then_deleted(gitea, world):
+    project = Project(gitea)
+    project.store_credentials(gitea.token)
+    laptop = world.first("laptop", "alice", remote=project.url)
+    mini = world.another("mini", "bob")
+    script(project.on_disk / "hooks/post-receive.d/record", f"cat >>{world.root}/pushed")
+    (pushed := world.root / "pushed").touch()
+    clients, sent = [laptop.client("alice"), mini.client("bob")], []
+
+    def race():
+        sent.extend(client.send("all", f"number {len(sent)}")[0].id for client in clients)
+        return "lanes/" in pushed.read_text()
+
+    eventually(race)
+    converge(project.on_disk, laptop, mini)
+    assert sorted(message.id for message in clients[0].log("all")) == sorted(sent)
+    assert bodies(clients[0].log("all")) == bodies(clients[1].log("all"))
+    assert status(laptop)["ok"]

@@ -1,0 +1,67 @@
+"""nats-server as the ring for a remote that runs no hooks."""
+
+import pytest
+
+from harness import eventually
+from network import NO_DAEMON, arrives, codes, files_holding, never_poll, plain_remote, status
+from servers import Nats
+
+
+@pytest.fixture
+def hosted(world):
+    laptop = world.first("laptop", "alice", remote=plain_remote(world.hub))
+    return laptop, world.another("mini", "bob")
+
+
+def test_the_pusher_rings_with_or_without_a_committer_and_after_a_restart(world, hosted):
+    laptop, mini = hosted
+    with Nats(world.root / "nats") as nats:
+        laptop.run("policy", "set", "ring", nats.url)
+        never_poll(mini, "nats")
+        eventually(lambda: status(laptop)["rings"] == ["nats"])
+        laptop.client("alice").send("bob", "one")
+        arrives(mini, "bob", "one")
+
+        nats.stop()
+        eventually(lambda: not status(mini)["rings"] and not status(laptop)["rings"])
+        assert "ring_down" in codes(mini.json("doctor", exit=6))
+        laptop.run("send", "bob", "two", "--as", "alice", "--wait", "synced")
+        nats.start()
+        arrives(mini, "bob", "one", "two")
+        eventually(lambda: status(mini)["rings"] == status(laptop)["rings"] == ["nats"])
+        laptop.client("alice").send("bob", "three")
+        arrives(mini, "bob", "one", "two", "three")
+
+        laptop.stop()
+        laptop.run("send", "bob", "four", "--as", "alice", env=NO_DAEMON)
+        arrives(mini, "bob", "one", "two", "three", "four")
+
+
+def test_a_server_that_is_down_at_first_costs_no_mail_and_is_found_later(world, hosted):
+    laptop, mini = hosted
+    nats = Nats(world.root / "nats")
+    laptop.run("policy", "set", "ring", nats.url)
+    laptop.stop()
+    assert laptop.run("send", "bob", "polled", "--as", "alice", env=NO_DAEMON).stderr == b""
+    arrives(mini, "bob", "polled")
+    with nats:
+        eventually(lambda: status(mini)["rings"] == ["nats"])
+        laptop.run("policy", "set", "ring", "none")
+        eventually(lambda: status(mini)["rings"] == [])
+
+
+def test_credentials_for_the_ring_stay_in_the_machines_own_configuration(world, hosted):
+    laptop, mini = hosted
+    with Nats(world.root / "nats", "--user", "bus", "--pass", "hunter2") as nats:
+        url = nats.url.replace("//", "//bus:hunter2@")
+        assert laptop.refused("policy", "set", "ring", url)["code"] == "bad_value"
+        (mini.home / "config.yaml").write_text(f"ring: {url}\n")
+        never_poll(mini, "nats")
+        (laptop.home / "config.yaml").write_text(f"ring: {url.replace('hunter2', 'hunter2-wrong')}\n")
+        report = laptop.text("doctor", exit=6)
+        assert f"No connection to {nats.url}" in report
+        assert "hunter2" not in report
+        (laptop.home / "config.yaml").write_text(f"ring: {url}\n")
+        laptop.client("alice").send("bob", "rung")
+        arrives(mini, "bob", "rung")
+    assert files_holding("hunter2", laptop.home) == {"config.yaml"}

@@ -1,0 +1,104 @@
+"""A hub behind OpenSSH's sshd."""
+
+from pathlib import Path
+
+import psutil
+import pytest
+
+from gitbus.sync import hub
+from harness import eventually, git
+from network import alive, arrives, codes, never_poll, script, status
+from servers import Sshd, keygen
+
+
+@pytest.fixture
+def sshd(scratch):
+    """Reachable as `hubhost`, an alias in the user's SSH configuration."""
+    with Sshd(scratch / "sshd") as server:
+        (ssh := Path.home() / ".ssh").mkdir(0o700)
+        server.authorized_keys.write_text(keygen(ssh / "key"))
+        (ssh / "known_hosts").write_text(server.known_host)
+        (ssh / "config").write_text(
+            f"""
+            Host hubhost
+            HostName 127.0.0.1
+            Port {server.port}
+            User {server.user}
+            IdentityFile {ssh}/key
+            IdentitiesOnly yes
+            UserKnownHostsFile {ssh}/known_hosts
+            KexAlgorithms curve25519-sha256
+            """
+        )
+        # ssh finds its configuration through the password file, not through HOME.
+        git(scratch, "config", "--global", "core.sshCommand", f"ssh -F {ssh}/config")
+        yield server
+
+
+def ssh_pair(world, url=None):
+    hub.create(str(world.hub))
+    laptop = world.first("laptop", "alice", remote=url or f"hubhost:{world.hub}")
+    return laptop, world.another("mini", "bob")
+
+
+def listeners(world):
+    return [psutil.Process(int(pipe.stem)) for pipe in (world.hub / "rings").glob("*.pipe")]
+
+
+def test_one_held_connection_rings_and_is_made_again_after_an_outage(sshd, world):
+    laptop, mini = ssh_pair(world)
+    never_poll(mini, "ssh")
+    eventually(lambda: "ssh" in status(laptop)["rings"] and len(list((world.hub / "rings").glob("*.pipe"))) == 2)
+    held, alice = set(listeners(world)), laptop.client("alice")
+    alice.send("bob", "one")
+    arrives(mini, "bob", "one")
+    alice.send("bob", "two")
+    arrives(mini, "bob", "one", "two")
+    assert set(listeners(world)) == held
+
+    sshd.stop()
+    alice.send("bob", "three")
+    eventually(lambda: not status(mini)["rings"] and "Connection refused" in str(status(laptop)["last_error"]))
+    sshd.start()
+    arrives(mini, "bob", "one", "two", "three")
+    eventually(lambda: status(mini)["rings"] == status(laptop)["rings"] == ["ssh"])
+    assert len(listeners(world)) == 2
+
+
+def test_listeners_leave_the_hub_when_a_committer_stops_or_is_killed(sshd, world):
+    world.hub = world.root / "sshd/a hub.git"
+    laptop, mini = ssh_pair(world, "ssh://hubhost/~/a%20hub")
+    eventually(lambda: status(mini)["rings"] == status(laptop)["rings"] == ["ssh"])
+    on_the_hub = [process for listener in listeners(world) for process in (listener, *listener.children(True))]
+    laptop.stop()
+    psutil.Process(mini.pid()).kill()
+    eventually(lambda: not alive(on_the_hub))
+    assert [path.name for path in (world.hub / "rings").iterdir()] == ["bell"]
+
+
+def test_an_account_limited_to_git_shell_polls(sshd, world):
+    key = sshd.authorized_keys.read_text()
+    sshd.authorized_keys.write_text(f'restrict,command="git shell -c \\"$SSH_ORIGINAL_COMMAND\\"" {key}')
+    laptop, mini = ssh_pair(world)
+    laptop.client("alice").send("bob", "polled")
+    arrives(mini, "bob", "polled")
+    assert (status(mini)["rings"], codes(status(mini))) == ([], set())
+
+
+@pytest.mark.parametrize("question", ["passphrase", "host key"])
+def test_what_ssh_would_ask_about_fails_without_a_prompt(sshd, world, question):
+    ssh, asked = Path.home() / ".ssh", world.root / "asked"
+    if question == "passphrase":
+        (ssh / "key").unlink()
+        sshd.authorized_keys.write_text(keygen(ssh / "key", "open sesame"))
+    else:
+        (ssh / "known_hosts").write_text("")
+    laptop = world.blank("laptop")
+    laptop.run("hub", "create", world.hub)
+    askpass = str(script(world.root / "askpass", f"touch {asked}; sleep 600"))
+    desktop = {"DISPLAY": ":9", "SSH_ASKPASS": askpass, "SSH_ASKPASS_REQUIRE": "force", "GIT_ASKPASS": askpass}
+    error = laptop.refused("init", "--remote", f"hubhost:{world.hub}", env=desktop)
+    assert error["code"] == "remote_unreachable"
+    assert ("Permission denied" if question == "passphrase" else "Host key verification failed") in error["message"]
+    assert not asked.exists()
+    assert not laptop.home.exists()

@@ -1,0 +1,87 @@
+"""What is pushed when, with the time supplied."""
+
+from types import SimpleNamespace
+
+import pytest
+
+from gitbus.log.batch import Branch
+from gitbus.sync import pace
+
+ALL, LANE, RECEIPTS = "channel/all", "lanes/laptop/channel/all", "receipts/laptop"
+AHEAD = {ALL: Branch(("mine",), "mine")}
+DIVERGED = {ALL: Branch(("mine", "theirs"), "merge")}
+
+
+@pytest.fixture
+def planner():
+    return pace.Planner("laptop")
+
+
+def plan(planner, ours, theirs, unsynced=(), now=100, retired=(), interval=0, at_once=False):
+    return planner.plan(ours, theirs, set(unsynced), set(retired), now, interval, at_once)[0]
+
+
+@pytest.mark.parametrize(
+    ("url", "budget", "machines", "interval"),
+    [
+        ("/srv/hub.git", 0, 3, 0),
+        ("https://github.com/team/bus", 0, 3, 30),
+        ("git@GitHub.com:team/bus", 0, 1, 10),
+        ("ssh://git@ssh.github.com:443/team/bus", 0, 2, 20),
+        ("https://github.com/team/bus", 60, 3, 3),
+        ("https://example.org/github.com/bus", 0, 3, 0),
+        ("/srv/hub.git", 30, 2, 4),
+    ],
+)
+def test_the_machines_share_the_push_budget(url, budget, machines, interval):
+    state = SimpleNamespace(policy={"pushes-per-minute": budget}, machines_by_name=range(machines))
+    assert pace.push_interval_s(state, url) == interval
+
+
+def test_polling_slows_down_when_quiet_unless_someone_waits():
+    assert [pace.poll_interval_s(quiet, False, False) for quiet in (0, 40, 3600)] == [1, 5, 15]
+    assert [pace.poll_interval_s(quiet, True, False) for quiet in (0, 3600)] == [5, 20]
+    assert pace.poll_interval_s(3600, False, True) == 1
+
+
+def test_new_mail_goes_at_once_and_an_idle_bus_pushes_nothing(planner):
+    assert plan(planner, AHEAD, {}, [ALL]) == {ALL: "mine"}
+    assert planner.plan(AHEAD, {ALL: "mine"}, set(), set(), 100, 0, False) == ({}, float("inf"))
+
+
+def test_after_a_lost_race_the_lane_goes_first_then_the_merge_then_the_deletion(planner):
+    assert planner.raced(ALL, None, 100)
+    assert plan(planner, DIVERGED, {ALL: "theirs"}, [ALL]) == {LANE: "mine"}
+    assert plan(planner, DIVERGED, {ALL: "theirs", LANE: "mine"}, now=100.1) == {}
+    assert plan(planner, DIVERGED, {ALL: "theirs", LANE: "mine"}, now=103) == {ALL: "merge"}
+    assert plan(planner, DIVERGED, {ALL: "merge", LANE: "mine"}, now=103) == {}
+    assert plan(planner, DIVERGED, {ALL: "merge", LANE: "mine"}, now=110) == {LANE: None}
+
+
+def test_another_machines_lane_is_merged_late_and_deleted_only_once_it_has_retired(planner):
+    theirs = {ALL: "mine", "lanes/mini/channel/all": "theirs"}
+    assert plan(planner, DIVERGED, theirs) == {}
+    assert plan(planner, DIVERGED, theirs, now=111) == {ALL: "merge"}
+    assert plan(planner, DIVERGED, {**theirs, ALL: "merge"}, now=200) == {}
+    assert plan(planner, DIVERGED, {**theirs, ALL: "merge"}, retired=["mini"]) == {"lanes/mini/channel/all": None}
+
+
+def test_receipts_wait_for_mail_to_ride_with(planner):
+    receipts = {RECEIPTS: Branch(("marks",), "marks")}
+    assert plan(planner, receipts, {}, [RECEIPTS], interval=20) == {}
+    assert plan(planner, {**receipts, **AHEAD}, {}, [RECEIPTS, ALL], interval=20) == {RECEIPTS: "marks", ALL: "mine"}
+    assert plan(planner, receipts, {}, [RECEIPTS], interval=20, now=141) == {RECEIPTS: "marks"}
+
+
+def test_a_refused_branch_backs_off_unless_a_sync_is_asked_for(planner):
+    for _ in range(3):
+        planner.rejected(ALL, 100)
+    assert plan(planner, AHEAD, {}, [ALL], now=107) == {}
+    assert plan(planner, AHEAD, {}, [ALL], now=107, at_once=True) == {ALL: "mine"}
+    assert plan(planner, AHEAD, {}, [ALL], now=108) == {ALL: "mine"}
+
+
+def test_a_race_that_nobody_wins_is_a_refusal_and_the_lane_stays_in_use(planner):
+    assert all(planner.raced(ALL, f"tip {now}", now) for now in range(10))
+    assert [planner.raced(ALL, "same", now) for now in (10, 11, 12, 13)] == [True, True, True, False]
+    assert plan(planner, AHEAD, {ALL: "same"}, [ALL], now=1000)[LANE] == "mine"
