@@ -71,7 +71,7 @@ def _signing_repository(rig: Rig) -> Path:
     repository, key = rig.root / "plain", rig.root / "key"
     rig.run("ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", key)
     rig.run("git", "init", "-q", repository)
-    for name, value in {"gpg.format": "ssh", "user.signingKey": key, "maintenance.auto": "false"}.items():
+    for name, value in {"gpg.format": "ssh", "user.signingKey": key}.items():
         rig.git(repository, "config", name, value)
     return repository
 

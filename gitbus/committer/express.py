@@ -13,6 +13,7 @@ import selectors
 import socket
 import threading
 from collections import deque
+from collections.abc import Iterator
 
 from gitbus import protocol
 from gitbus.protocol import Json
@@ -44,13 +45,14 @@ class Express:
 
     def _run(self) -> None:
         while True:
-            lines = self._gather()
-            calls = {peer: call for peer, line in lines.items() if (call := self._plain_send(line))}
+            lines: dict[Peer, bytes] = {}
             try:
+                self._selector.select()
                 self._committer.bus.config.refresh()
-                results = dict(zip(calls, sending.send_together(list(calls.values())), strict=True))
+                results = sending.send_together(self._committer, self._requests(lines))
             except Exception as error:  # each client's own thread will meet it again, and report it
                 logger.warning("a batch of sends failed: %r", error)
+                self._receive(lines)
                 results = {}
             for peer, line in lines.items():
                 if (result := results.get(peer)) is None:
@@ -62,20 +64,26 @@ class Express:
                 if result is None or peer.unsent:
                     self._selector.unregister(peer.socket).data[1].set()
 
-    def _gather(self) -> dict[Peer, bytes]:
-        lines = {}
-        for key, _ in self._selector.select():
+    def _requests(self, lines: dict[Peer, bytes]) -> Iterator[tuple[Peer, Call, list[Json]]]:
+        """Requests that come in while others are being signed join the same batch."""
+        while peers := self._receive(lines):
+            yield from [(peer, *send) for peer in peers if (send := self._plain_send(lines[peer]))]
+
+    def _receive(self, lines: dict[Peer, bytes]) -> list[Peer]:
+        """Add at most one request from each peer, and return those that were added."""
+        peers = []
+        for key, _ in self._selector.select(0):
             if key.data is None:
                 os.read(self._bell, 4096)
                 while self._arrivals:
                     arrival = self._arrivals.popleft()
                     self._selector.register(arrival[0].socket, selectors.EVENT_READ, arrival)
-                continue
-            try:
-                lines[key.data[0]] = key.data[0].socket.recv(_LONGEST_REQUEST_BYTES)
-            except OSError:
-                lines[key.data[0]] = b""
-        return lines
+            elif (peer := key.data[0]) not in lines:
+                peers.append(peer)
+                lines[peer] = b""
+                with contextlib.suppress(OSError):
+                    lines[peer] = peer.socket.recv(_LONGEST_REQUEST_BYTES)
+        return peers
 
     def _plain_send(self, line: bytes) -> tuple[Call, list[Json]] | None:
         try:

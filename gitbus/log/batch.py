@@ -74,7 +74,7 @@ class Batch:
         new = [
             mark
             for mark in dict.fromkeys(marks)
-            if mark.agent in local and not marks_on(self.bus.db, mark.message).get(mark.agent, 0) & BITS[mark.mark]
+            if mark.agent in local and not marks_on(self.index.db, mark.message).get(mark.agent, 0) & BITS[mark.mark]
         ]
         if not new:
             return

@@ -2,6 +2,7 @@
 
 import sqlite3
 from collections.abc import Iterable
+from typing import Any
 
 from gitbus.format import order, records
 from gitbus.format.message import EXPECTS_ANSWER, Message
@@ -13,7 +14,9 @@ from .events import HELD
 MARKS = (records.DELIVERED, records.READ, records.RELEASED, records.WAKING, records.WOKEN, records.WAKE_FAILED)
 BITS = {mark: 1 << shift for shift, mark in enumerate(MARKS)}
 
-_INSERT = f"INSERT OR REPLACE INTO commits VALUES ({', '.join('?' * 20)})"
+_COMMIT = f"INSERT OR REPLACE INTO commits VALUES ({', '.join('?' * 20)})"
+_UNREAD = "INSERT INTO unread VALUES (?, ?, ?, ?)"
+_UNANSWERED = "INSERT INTO unanswered VALUES (?, ?)"
 _NO_MESSAGE = (None,) * 10
 
 
@@ -22,14 +25,34 @@ def short_key(public: str) -> str:
 
 
 class Indexer:
-    """Works inside one open transaction."""
+    """Works inside one open transaction.
+
+    New rows wait until something needs them: SQLite takes a run of inserts in half the time.
+    """
 
     def __init__(self, db: sqlite3.Connection) -> None:
-        self.db = db
         self.topics: set[str] = set()
+        self._db = db
+        self._waiting: dict[str, list[tuple[Any, ...]]] = {_COMMIT: [], _UNREAD: [], _UNANSWERED: []}
+        self._waiting_keys: set[tuple[str, str, str]] = set()
         self._positions: dict[tuple[str, str], int] = {}
         self._reorder_from: list[int] = []
-        self._arrival = db.execute("SELECT max(arrival) FROM commits WHERE arrival IS NOT NULL").fetchone()[0] or 0
+        last = "SELECT (SELECT max(seq) FROM commits), (SELECT max(arrival) FROM commits WHERE arrival IS NOT NULL)"
+        self._seq, self._arrival = (found or 0 for found in db.execute(last).fetchone())
+
+    @property
+    def db(self) -> sqlite3.Connection:
+        """The connection, with every row added so far."""
+        self._write_waiting()
+        return self._db
+
+    def with_key(self, message: Message, sender: str, columns: str) -> Any:
+        """The digest and these columns of the message that already has this one's key, or None."""
+        scope = (message.key, sender, message.channel)
+        query = (
+            f"SELECT digest, {columns} FROM commits WHERE key = ? AND sender = ? AND branch = ? AND arrival NOT NULL"
+        )
+        return (self.db if scope in self._waiting_keys else self._db).execute(query, scope).fetchone()
 
     def add(self, branch: str, verdict: Verdict, synced: bool, fresh: bool = False, seq: int | None = None) -> None:
         """`fresh`: just written here, so nothing can refer to it. `seq`: its row, if it was pending."""
@@ -37,13 +60,26 @@ class Indexer:
         cause = message.in_reply_to if message else None
         position = self._position(branch, verdict.parents, cause, message.clock if message else None)
         self._positions[branch, verdict.id] = position
+        if seq is None:
+            seq = self._seq = self._seq + 1
+        else:
+            self._reorder_from.append(seq)
         signer = verdict.public and short_key(verdict.public)
         parents = " ".join(verdict.parents)
-        row = (seq, verdict.id, branch, parents, position, synced, verdict.reason, verdict.awaits, signer, verdict.date)
-        if seq is not None:
-            self._reorder_from.append(seq)
+        row = (
+            seq,
+            verdict.id,
+            branch,
+            parents,
+            position,
+            int(synced),
+            verdict.reason,
+            verdict.awaits,
+            signer,
+            verdict.date,
+        )
         if not (message and sender and routing):
-            self.db.execute(_INSERT, row + _NO_MESSAGE)
+            self._waiting[_COMMIT].append(row + _NO_MESSAGE)
             for mark in verdict.marks:
                 self._add_mark(mark)
             return
@@ -51,27 +87,29 @@ class Indexer:
         digest = message.digest()
         shown = fresh or self._is_first_copy(verdict.id, message, sender.id, digest)
         bits = {} if fresh else marks_on(self.db, verdict.id)
-        released = any(found & BITS[records.RELEASED] for found in bits.values())
-        held = routing.held if shown and not released else None
-        self._arrival += 1
-        identity = (self._arrival if shown else None, message.clock, sender.id, message.key, digest, message.act)
-        seq = self.db.execute(_INSERT, (*row, *identity, cause, message.thread, message.urgent, held)).lastrowid
+        answered = set() if fresh or message.act not in EXPECTS_ANSWER else answerers(self.db, verdict.id)
         if not fresh:
             late = "SELECT seq FROM commits WHERE cause = ? AND position <= ?"
             self._reorder_from += [found for (found,) in self.db.execute(late, (verdict.id, position))]
+        held = routing.held if shown else None
+        if held and any(found & BITS[records.RELEASED] for found in bits.values()):
+            held = None
+        self._arrival += 1
+        identity = (self._arrival if shown else None, message.clock, sender.id, message.key, digest, message.act)
+        self._waiting[_COMMIT].append((*row, *identity, cause, message.thread, int(message.urgent), held))
         if not shown:
             return
+        self._waiting_keys.add((message.key, sender.id, branch))
         for recipient in routing.recipients:
             known = bits.get(recipient.id, 0)
             if not known & BITS[records.READ]:
                 undelivered = recipient.machine != sender.machine and not known & BITS[records.DELIVERED]
-                unread = (recipient.id, seq, undelivered, not known & BITS[records.WOKEN])
-                self.db.execute("INSERT INTO unread VALUES (?, ?, ?, ?)", unread)
+                self._waiting[_UNREAD].append(
+                    (recipient.id, seq, int(undelivered), int(not known & BITS[records.WOKEN]))
+                )
                 self.topics.add(recipient.id)
-        if message.act in EXPECTS_ANSWER:
-            answered = set() if fresh else answerers(self.db, verdict.id)
-            waiting = [(recipient.id, seq) for recipient in routing.recipients if recipient.id not in answered]
-            self.db.executemany("INSERT INTO unanswered VALUES (?, ?)", waiting)
+            if message.act in EXPECTS_ANSWER and recipient.id not in answered:
+                self._waiting[_UNANSWERED].append((recipient.id, seq))
         if cause and message.act != "agree":
             self.db.execute(
                 "DELETE FROM unanswered WHERE agent = ? AND seq IN (SELECT seq FROM commits WHERE id = ?)",
@@ -107,7 +145,8 @@ class Indexer:
                 stack += row[1].split()
 
     def finish(self) -> None:
-        """Correct the positions that a late arrival has put out of date."""
+        """Write what is waiting, and correct the positions that a late arrival has put out of date."""
+        self._write_waiting()
         while self._reorder_from:
             start, self._reorder_from, self._positions = min(self._reorder_from), [], {}
             later = "SELECT seq, id, branch, parents, cause, clock, position FROM commits WHERE seq >= ? ORDER BY seq"
@@ -118,12 +157,19 @@ class Indexer:
                     passed = self.db.execute("SELECT seq FROM commits WHERE cause = ? AND seq < ?", (commit, seq))
                     self._reorder_from += [found for (found,) in passed]
 
+    def _write_waiting(self) -> None:
+        if self._waiting[_COMMIT]:
+            for insert, rows in self._waiting.items():
+                self._db.executemany(insert, rows)
+                rows.clear()
+            self._waiting_keys.clear()
+
     def _position(self, branch: str, parents: Iterable[str], cause: str | None, clock: int | None) -> int:
         earlier = []
         for parent in parents:
             if (branch, parent) not in self._positions:
                 query = "SELECT position FROM commits WHERE id = ? AND branch = ?"
-                self._positions[branch, parent] = self.db.execute(query, (parent, branch)).fetchone()[0]
+                self._positions[branch, parent] = self._db.execute(query, (parent, branch)).fetchone()[0]
             earlier.append(self._positions[branch, parent])
         if cause:
             query = "SELECT position FROM commits WHERE id = ? AND clock IS NOT NULL"

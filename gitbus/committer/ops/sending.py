@@ -1,9 +1,10 @@
 """Storing mail. A request is checked whole before any of it is stored."""
 
+import contextlib
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import partial
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
 from gitbus.errors import Refused
 from gitbus.format import Invalid, records
@@ -22,6 +23,10 @@ from ..calls import Call, Shape, operation
 from . import drafts, membership
 from .drafts import Draft
 
+if TYPE_CHECKING:
+    from ..core import Committer
+
+T = TypeVar("T")
 MOST_MESSAGES = 10_000
 _DRAFT = Shape(Draft)
 
@@ -44,19 +49,19 @@ def send(call: Call, messages: list[Json]) -> list[Json]:
     return call.with_fresh_names(lambda: call.committer.writer.submit(store))
 
 
-def send_together(requests: Sequence[tuple[Call, list[Json]]]) -> list[list[Json] | None]:
-    """Several callers' sends in one batch. None stands for one that was refused or is slow, and needs `send`."""
+def send_together(committer: "Committer", requests: Iterable[tuple[T, Call, list[Json]]]) -> dict[T, list[Json]]:
+    """Several callers' sends in one batch. One that is refused or slow is left out, and needs `send`."""
 
-    def attempt(batch: Batch, call: Call, messages: list[Json]) -> list[Json] | None:
-        try:
-            sender, given = _checked(call, messages)
-            return None if any(draft.attach for draft in given) else _store_drafts(call, sender, given, None, batch)
-        except REFUSALS:
-            return None
+    def store(batch: Batch) -> dict[T, list[Json]]:
+        results = {}
+        for caller, call, messages in requests:
+            with contextlib.suppress(*REFUSALS):
+                sender, given = _checked(call, messages)
+                if not any(draft.attach for draft in given):
+                    results[caller] = _store_drafts(call, sender, given, None, batch)
+        return results
 
-    if not requests:
-        return []
-    return requests[0][0].committer.writer.submit(lambda batch: [attempt(batch, *request) for request in requests])
+    return committer.writer.submit(store)
 
 
 def _checked(call: Call, messages: list[Json]) -> tuple[Agent, list[Draft]]:
@@ -180,13 +185,10 @@ def _store(call: Call, batch: Batch, sender: Agent, outgoing: Sequence[_Outgoing
     bus = call.bus
     new: dict[tuple[str, str], _Outgoing] = {}
     results: dict[tuple[str, str], Json] = {}
-    stored = (
-        f"SELECT digest, {COLUMNS} FROM commits WHERE key = ? AND sender = ? AND branch = ? AND arrival IS NOT NULL"
-    )
     for item in outgoing:
         message = item.message
         slot = (message.channel, message.key)
-        earlier = bus.db.execute(stored, (message.key, sender.id, message.channel)).fetchone()
+        earlier = batch.index.with_key(message, sender.id, COLUMNS)
         first = new.setdefault(slot, item).message if not earlier else message
         if (earlier and earlier[0] != message.digest()) or (first is not message and first != message):
             raise Refused(
