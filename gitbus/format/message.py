@@ -63,8 +63,11 @@ class Message:
 
     def digest(self) -> str:
         """Equal for two messages that say the same thing, whenever they were written."""
-        said = [self.subject, self.body, self.act, self.urgent, self.needs_human, self.in_reply_to]
-        content = json.dumps([said, self.attachments, sorted(self.labels.items())])
+        extras = json.dumps([self.attachments, sorted(self.labels.items())]) if self.attachments or self.labels else ""
+        # Only the body can hold a newline.
+        content = (
+            f"{self.act} {self.urgent} {self.needs_human} {self.in_reply_to} {extras}\n{self.subject}\n{self.body}"
+        )
         return hashlib.sha256(content.encode()).hexdigest()[:32]
 
 

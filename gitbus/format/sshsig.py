@@ -23,26 +23,23 @@ _END = b"\n-----END SSH SIGNATURE-----"
 _ALGORITHM = _string(b"ssh-ed25519")
 _CONTEXT = _string(b"git") + _string(b"") + _string(b"sha512")
 _KEY_AT = slice(33, 65)
-_LINE = 70
-
-
-def _public_blob(raw_key: bytes) -> bytes:
-    return _ALGORITHM + _string(raw_key)
+_SIGNED_START = b"SSHSIG" + _CONTEXT + _string(bytes(64))[:4]
+_BEFORE_KEY = b"SSHSIG\0\0\0\1" + _string(_ALGORITHM + _string(bytes(32)))[:-32]
+_BEFORE_SIGNATURE = _CONTEXT + _string(_ALGORITHM + _string(bytes(64)))[:-64]
 
 
 def _signed_data(payload: bytes) -> bytes:
-    return b"SSHSIG" + _CONTEXT + _string(hashlib.sha512(payload).digest())
+    return _SIGNED_START + hashlib.sha512(payload).digest()
 
 
 def _armour(raw_key: bytes, signature: bytes) -> bytes:
-    blob = b"SSHSIG\0\0\0\1" + _string(_public_blob(raw_key)) + _CONTEXT + _string(_ALGORITHM + _string(signature))
-    text = base64.b64encode(blob)
-    return _BEGIN + b"\n".join([text[at : at + _LINE] for at in range(0, len(text), _LINE)]) + _END
+    text = binascii.b2a_base64(_BEFORE_KEY + raw_key + _BEFORE_SIGNATURE + signature, newline=False)
+    return b"%s%s\n%s\n%s\n%s%s" % (_BEGIN, text[:70], text[70:140], text[140:210], text[210:], _END)
 
 
 @lru_cache(maxsize=2048)
 def _public(raw_key: bytes) -> tuple[str, Ed25519PublicKey]:
-    text = "ssh-ed25519 " + base64.b64encode(_public_blob(raw_key)).decode()
+    text = "ssh-ed25519 " + base64.b64encode(_ALGORITHM + _string(raw_key)).decode()
     return text, Ed25519PublicKey.from_public_bytes(raw_key)
 
 

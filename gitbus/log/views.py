@@ -3,6 +3,7 @@
 import re
 import time
 from collections.abc import Mapping, Set
+from functools import lru_cache
 from typing import NamedTuple
 
 from gitbus.errors import Refused
@@ -89,7 +90,7 @@ def describe(
             read = "read" if bits & BITS[records.READ] else "delivered" if arrived else floor
             state = "answered" if agent.id in answered else read
             progress[agent.name] = {"state": state, "notify": _notify(bus, agent, bits)}
-    reached = progress.values()
+    least = _least(list(progress.values()), floor)
     view: Json = {
         "id": row.id,
         "channel": message.channel,
@@ -105,8 +106,8 @@ def describe(
         "needs_human": message.needs_human,
         "created_at": iso_time(row.date),
         "attachments": [{"name": item.name, "size": item.size} for item in message.attachments],
-        "state": "held" if row.held else min((p["state"] for p in reached), key=STATES.index, default=floor),
-        "notify": min((p["notify"] for p in reached), key=_NOTIFY.index, default="none"),
+        "state": "held" if row.held else least["state"],
+        "notify": least["notify"],
         "key": message.key,
         "synced": bool(row.synced),
         "held": row.held,
@@ -117,6 +118,17 @@ def describe(
     return view
 
 
+def _least(progress: list[dict[str, str]], floor: str) -> dict[str, str]:
+    if len(progress) == 1:
+        return progress[0]
+    states, wakes = {p["state"] for p in progress}, {p["notify"] for p in progress}
+    return {
+        "state": next((state for state in STATES if state in states), floor),
+        "notify": next((wake for wake in _NOTIFY if wake in wakes), "none"),
+    }
+
+
+@lru_cache(maxsize=16)
 def iso_time(seconds: float) -> str:
     return time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(seconds))
 

@@ -4,6 +4,15 @@ import contextlib
 import fcntl
 import os
 import sys
+from collections.abc import Collection
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache
+
+
+@cache
+def _flushers(pid: int) -> ThreadPoolExecutor:
+    """One pool per process, since a forked child has none of its parent's threads."""
+    return ThreadPoolExecutor(8, "flush")
 
 
 def flush(descriptor: int) -> None:
@@ -19,6 +28,14 @@ def flush_path(path: str) -> None:
         flush(descriptor)
     finally:
         os.close(descriptor)
+
+
+def flush_paths(paths: Collection[str]) -> None:
+    """Flushes that are under way together share one commit of the file system's journal."""
+    if len(paths) == 1:
+        flush_path(*paths)
+    elif paths:
+        list(_flushers(os.getpid()).map(flush_path, paths))
 
 
 def write_new(path: str, data: bytes, mode: int, flushed: bool = True) -> None:

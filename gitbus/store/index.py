@@ -46,6 +46,8 @@ def open_index(path: str) -> sqlite3.Connection:
     try:
         # NORMAL can lose the last transactions in a power cut, which the next start replays from git.
         db.executescript("PRAGMA locking_mode=EXCLUSIVE; PRAGMA journal_mode=WAL; PRAGMA synchronous=NORMAL;")
+        # Checkpoints flush twice, and each message dirties two random pages.
+        db.executescript("PRAGMA wal_autocheckpoint=8000; PRAGMA journal_size_limit=4000000; PRAGMA cache_size=-16000;")
         [version] = db.execute("PRAGMA user_version").fetchone()
         if version == 0:
             db.executescript(

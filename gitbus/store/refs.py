@@ -31,8 +31,7 @@ def move(root: str, moves: Mapping[str, Move], current: Callable[[str], str | No
             locked.append(f"{root}/{ref}")
             if current(ref) != old:
                 raise RefMoved(ref)
-        for path in locked:
-            durable.flush_path(f"{path}.lock")
+        durable.flush_paths([f"{path}.lock" for path in locked])
         directories = {os.path.dirname(path) for path in locked}
         while locked:
             os.rename(f"{locked[-1]}.lock", locked[-1])
@@ -40,8 +39,7 @@ def move(root: str, moves: Mapping[str, Move], current: Callable[[str], str | No
     finally:
         for path in locked:
             durable.remove(f"{path}.lock")
-    for directory in directories:
-        durable.flush_path(directory)
+    durable.flush_paths(directories)
 
 
 def _lock(path: str, new: str) -> None:

@@ -143,7 +143,8 @@ class Repository:
         drafts = {self._scratch_file(): ("pack", pack), self._scratch_file(): ("idx", index)}
         try:
             for draft, (_, data) in drafts.items():
-                durable.write_new(draft, data, 0o444)
+                durable.write_new(draft, data, 0o444, flushed=False)
+            durable.flush_paths(drafts)
             for draft, (suffix, _) in drafts.items():  # the index last: it makes the pack visible
                 os.rename(draft, f"{self.path}/objects/pack/pack-{name}.{suffix}")
         except OSError:

@@ -4,6 +4,7 @@ import difflib
 import re
 import secrets
 from collections.abc import Iterable
+from functools import lru_cache
 
 from .errors import RegistryError
 
@@ -21,6 +22,7 @@ def is_name(text: str) -> bool:
     return bool(_NAME.fullmatch(text)) and ".." not in text and not text.endswith(".lock")
 
 
+@lru_cache(maxsize=4096)
 def normalise(text: str) -> str:
     """Return the stored form of a name as a user typed it: `@Bob` and `#dev` give `bob` and `dev`."""
     typed = text.strip()
