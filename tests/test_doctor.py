@@ -2,6 +2,7 @@
 
 import os
 import shlex
+import shutil
 import subprocess
 
 from harness import git
@@ -71,8 +72,10 @@ def test_hub_hooks_that_are_missing_or_altered(world):
     laptop = world.first("laptop")
     (world.hub / "hooks/pre-receive").unlink()
     (world.hub / "hooks/post-receive").chmod(0o644)
+    git(world.hub, "config", "--unset", "core.hooksPath")
+    shutil.rmtree(world.hub / "rings")
     finding = diagnosis(laptop, "stale_hooks")
-    assert "pre-receive, post-receive" in finding["message"]
+    assert "pre-receive, post-receive, core.hooksPath, rings/" in finding["message"]
     follow(laptop, finding)
     assert is_healthy(laptop)
 

@@ -83,3 +83,11 @@ def test_without_a_committer_a_hanging_remote_fails_by_the_deadline(world, pair)
     with hanging(world.hub):
         assert b"did not answer in time" in laptop.run("send", "bob", "queued", "--as", "alice", exit=6).stderr
     assert laptop.json("sync", env={"GITBUS_NETWORK_TIMEOUT": "20"})["backlog"] == 0
+
+
+def test_a_lock_left_by_a_killed_fetch_does_not_stop_later_ones(pair):
+    laptop, mini = pair
+    (tracking := mini.repository / "refs/remotes/bus/inbox").mkdir(exist_ok=True)
+    (tracking / "bob.lock").touch()
+    laptop.client("alice").send("bob", "unblocked")
+    arrives(mini, "bob", "unblocked")

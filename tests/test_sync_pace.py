@@ -5,7 +5,7 @@ from types import SimpleNamespace
 import pytest
 
 from gitbus.log.batch import Branch
-from gitbus.sync import pace
+from gitbus.sync import pace, urls
 
 ALL, LANE, RECEIPTS = "channel/all", "lanes/laptop/channel/all", "receipts/laptop"
 AHEAD = {ALL: Branch(("mine",), "mine")}
@@ -35,7 +35,7 @@ def plan(planner, ours, theirs, unsynced=(), now=100, retired=(), interval=0, at
 )
 def test_the_machines_share_the_push_budget(url, budget, machines, interval):
     state = SimpleNamespace(policy={"pushes-per-minute": budget}, machines_by_name=range(machines))
-    assert pace.push_interval_s(state, url) == interval
+    assert pace.push_interval_s(state, urls.host(url)) == interval
 
 
 def test_polling_slows_down_when_quiet_unless_someone_waits():

@@ -74,3 +74,13 @@ def run(
         on_stderr=on_stderr,
         cancelled=cancelled,
     )
+
+
+def ssh_host_name(repository: str, alias: str) -> str:
+    """Ask the ssh that git would use. `-G` prints its configuration, and connects to nothing."""
+    chosen = os.environ.get("GIT_SSH_COMMAND") or run(repository, "config", "core.sshCommand").stdout.strip()
+    words = ["/bin/sh", "-c", f'{chosen or "ssh"} -G -- "$0"', alias]
+    found = re.search(
+        r"^hostname (.+)$", process.run(words, env=environment(), cwd="/", limit_s=5).stdout, re.MULTILINE
+    )
+    return found[1].lower() if found else alias

@@ -8,6 +8,8 @@ from gitbus.format.branches import REGISTRY
 from gitbus.store import repository
 from gitbus.store.repository import Repository
 
+from . import git
+
 RINGS = "rings"
 SCRIPTS = ("pre-receive", "post-receive", "listen")
 HOSTS_WITHOUT_HOOKS = ("github.com", "ssh.github.com", "gitlab.com", "bitbucket.org", "codeberg.org")
@@ -29,12 +31,16 @@ def script(name: str) -> bytes:
 
 
 def create(typed: str) -> str:
-    """Make a hub, or renew the scripts of one that exists. Returns its path."""
+    """Make a hub, or renew the scripts and settings of one that exists. Returns its path."""
     path = Path(typed).expanduser().resolve()
     if not path.exists() or (path.is_dir() and not os.listdir(path)):
         repository.create_bare(str(path), _SETTINGS, REGISTRY)
     elif not ((path / "objects").is_dir() and Repository(str(path)).setting("gitbus.hub")):
         raise Refused("exists", f"{path} exists and is not a gitbus hub. Choose a new or empty directory.")
+    else:
+        for name, value in _SETTINGS.items():
+            if (outcome := git.run(str(path), "config", name, value)).status:
+                raise OSError(outcome.stderr.strip())
     for directory in (RINGS, "hooks"):
         (path / directory).mkdir(exist_ok=True)
     (path / RINGS / "bell").touch()
@@ -44,8 +50,10 @@ def create(typed: str) -> str:
     return str(path)
 
 
-def outdated_scripts(path: str) -> list[str]:
+def outdated_parts(path: str) -> list[str]:
+    """What `create` would put right."""
     installed = {name: Path(path, "hooks", name) for name in SCRIPTS}
-    return [
-        name for name, file in installed.items() if not os.access(file, os.X_OK) or file.read_bytes() != script(name)
-    ]
+    parts = [n for n, file in installed.items() if not os.access(file, os.X_OK) or file.read_bytes() != script(n)]
+    if Repository(path).setting("core.hooksPath") != _SETTINGS["core.hooksPath"]:
+        parts.append("core.hooksPath")
+    return parts if Path(path, RINGS).is_dir() else [*parts, f"{RINGS}/"]

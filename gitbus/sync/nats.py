@@ -4,6 +4,7 @@ import asyncio
 import logging
 import threading
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from typing import TYPE_CHECKING, Any
 
 from . import urls
@@ -13,6 +14,7 @@ if TYPE_CHECKING:
 
 logger = logging.getLogger(__name__)
 _TIMEOUT_S = 2
+_RETRY_S = 2
 
 
 def _subject(bus_id: str) -> str:
@@ -38,7 +40,8 @@ def announce_once(url: str, bus_id: str) -> None:
         await client.close()
 
     try:
-        asyncio.run(asyncio.wait_for(publish(), _TIMEOUT_S))
+        with ThreadPoolExecutor(1) as pool:  # the caller's thread may be running an event loop of its own
+            pool.submit(asyncio.run, asyncio.wait_for(publish(), _TIMEOUT_S)).result()
     except Exception as error:
         logger.warning("could not ring %s: %s", urls.without_credentials(url), type(error).__name__)
 
@@ -72,12 +75,21 @@ class NatsRing:
             self._loop.run_until_complete(self._task)
         except asyncio.CancelledError:
             pass
-        except Exception as error:
-            logger.warning("cannot listen to %s: %s", urls.without_credentials(self._url), type(error).__name__)
         finally:
             self._loop.close()
 
     async def _listen(self) -> None:
+        """The client reconnects by itself, but gives up for good after an error from the server."""
+        while True:
+            try:
+                await self._listen_until_closed()
+            except ImportError:  # `doctor` reports it
+                return
+            except Exception as error:
+                logger.warning("cannot listen to %s: %s", urls.without_credentials(self._url), type(error).__name__)
+            await asyncio.sleep(_RETRY_S)
+
+    async def _listen_until_closed(self) -> None:
         async def ring(*_: object) -> None:
             self._on_ring()
 
@@ -87,6 +99,7 @@ class NatsRing:
             await client.flush()
             self._client = client
             await ring()
-            await self._loop.create_future()
+            while not client.is_closed:
+                await asyncio.sleep(_RETRY_S)
         finally:
             await client.close()

@@ -8,8 +8,6 @@ from gitbus.format import branches
 from gitbus.log.batch import Branch
 from gitbus_registry.state import State
 
-from . import urls
-
 # GitHub's "Repository limits" recommends at most 6 pushes a minute to one repository.
 HOST_PUSHES_PER_MINUTE = {"github.com": 6, "ssh.github.com": 6}
 
@@ -26,9 +24,9 @@ _STUCK_LOSSES = 3
 Updates = dict[str, str | None]
 
 
-def push_interval_s(state: State, url: str) -> float:
+def push_interval_s(state: State, host: str) -> float:
     """The gap between one machine's pushes that keeps all of them within the host's budget."""
-    budget = state.policy["pushes-per-minute"] or HOST_PUSHES_PER_MINUTE.get(urls.host(url))
+    budget = state.policy["pushes-per-minute"] or HOST_PUSHES_PER_MINUTE.get(host)
     return 60 * len(state.machines_by_name) / budget if budget else 0.0
 
 

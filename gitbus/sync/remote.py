@@ -1,8 +1,11 @@
 """Fetching from and pushing to the remote. Fetch writes only tracking refs, and no push is ever forced."""
 
+import contextlib
 import re
+import time
 from collections.abc import Mapping
 from functools import cached_property
+from pathlib import Path
 from typing import Literal, NamedTuple
 
 from gitbus.format import branches
@@ -14,6 +17,7 @@ from . import git, urls
 NAME = "bus"
 TRACKING = f"refs/remotes/{NAME}/"
 
+_STALE_LOCK_S = 2.0
 # Command lines have a limit.
 _MOST_REFS_PER_PUSH = 400
 # A glob, even for the ledgers, because git refuses to fetch a named branch that is missing.
@@ -56,6 +60,12 @@ class Remote:
     def resolved_url(self) -> str:
         """The URL after the user's `insteadOf` rules."""
         return git.run(self.repository.path, "ls-remote", "--get-url", "--", self.url).stdout.strip() or self.url
+
+    @cached_property
+    def host(self) -> str:
+        """The host's real name, behind any SSH alias."""
+        host = urls.host(self.resolved_url)
+        return git.ssh_host_name(self.repository.path, host) if urls.is_ssh(self.resolved_url) else host
 
     def list_branches(self) -> list[str]:
         outcome = self._require(git.run(self.repository.path, "ls-remote", "--heads", "--", self.url))
@@ -110,10 +120,20 @@ class Remote:
 
     def _fetch(self, arguments: list[str], silence_s: float | None) -> None:
         options = ["--progress", "--no-tags", "--no-write-fetch-head", "--no-show-forced-updates"]
-        self._require(
-            git.run(self.repository.path, "fetch", *options, "--recurse-submodules=no", *arguments, silence_s=silence_s)
+        outcome = git.run(
+            self.repository.path, "fetch", *options, "--recurse-submodules=no", *arguments, silence_s=silence_s
         )
+        if outcome.status:
+            # A git that was killed may have left locks, which would fail every later fetch.
+            self._clear_stale_locks()
+        self._require(outcome)
         self.repository.flush_packs()
+
+    def _clear_stale_locks(self) -> None:
+        for lock in Path(self.repository.path, TRACKING).rglob("*.lock"):
+            with contextlib.suppress(FileNotFoundError):
+                if abs(time.time() - lock.stat().st_mtime) > _STALE_LOCK_S:
+                    lock.unlink()
 
     @staticmethod
     def _require(outcome: Outcome) -> Outcome:

@@ -38,7 +38,7 @@ class Rings:
         url = remote.resolved_url
         if path := urls.local_path(url):
             self.all.append(FileRing(os.path.join(path, hub.RINGS), on_ring))
-        elif urls.is_ssh(url) and urls.host(url) not in hub.HOSTS_WITHOUT_HOOKS:
+        elif urls.is_ssh(url) and remote.host not in hub.HOSTS_WITHOUT_HOOKS:
             self.all.append(SshRing(remote, on_ring))
 
     @property

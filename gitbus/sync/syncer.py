@@ -144,7 +144,7 @@ class Syncer:
 
     @property
     def push_interval_s(self) -> float:
-        return pace.push_interval_s(self.bus.state, self.remote.resolved_url) if self.remote else 0.0
+        return pace.push_interval_s(self.bus.state, self.remote.host) if self.remote else 0.0
 
     def push(self, updates: Updates) -> dict[str, Pushed]:
         assert self.remote

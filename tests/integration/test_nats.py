@@ -1,5 +1,7 @@
 """nats-server as the ring for a remote that runs no hooks."""
 
+import asyncio
+
 import pytest
 
 from harness import eventually
@@ -13,7 +15,7 @@ def hosted(world):
     return laptop, world.another("mini", "bob")
 
 
-def test_the_pusher_rings_with_or_without_a_committer_and_after_a_restart(world, hosted):
+def test_the_pusher_rings_with_or_without_a_committer_and_after_a_restart(world, hosted, monkeypatch):
     laptop, mini = hosted
     with Nats(world.root / "nats") as nats:
         laptop.run("policy", "set", "ring", nats.url)
@@ -35,6 +37,14 @@ def test_the_pusher_rings_with_or_without_a_committer_and_after_a_restart(world,
         laptop.stop()
         laptop.run("send", "bob", "four", "--as", "alice", env=NO_DAEMON)
         arrives(mini, "bob", "one", "two", "three", "four")
+
+        async def send_from_an_event_loop():
+            laptop.client("alice").send("bob", "five")
+
+        monkeypatch.setenv("GITBUS_NO_DAEMON", "1")
+        asyncio.run(send_from_an_event_loop())
+        monkeypatch.delenv("GITBUS_NO_DAEMON")
+        arrives(mini, "bob", "one", "two", "three", "four", "five")
 
 
 def test_a_server_that_is_down_at_first_costs_no_mail_and_is_found_later(world, hosted):

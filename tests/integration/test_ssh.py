@@ -5,9 +5,11 @@ from pathlib import Path
 import psutil
 import pytest
 
+from gitbus.store.repository import Repository
 from gitbus.sync import hub
+from gitbus.sync.remote import Remote
 from harness import eventually, git
-from network import alive, arrives, codes, never_poll, script, status
+from network import alive, arrives, codes, never_poll, plain_remote, script, status
 from servers import Sshd, keygen
 
 
@@ -42,13 +44,14 @@ def ssh_pair(world, url=None):
 
 
 def listeners(world):
-    return [psutil.Process(int(pipe.stem)) for pipe in (world.hub / "rings").glob("*.pipe")]
+    pids = {int(pipe.stem) for pipe in (world.hub / "rings").glob("*.pipe")}
+    return alive(process for process in psutil.process_iter() if process.pid in pids)
 
 
 def test_one_held_connection_rings_and_is_made_again_after_an_outage(sshd, world):
     laptop, mini = ssh_pair(world)
     never_poll(mini, "ssh")
-    eventually(lambda: "ssh" in status(laptop)["rings"] and len(list((world.hub / "rings").glob("*.pipe"))) == 2)
+    eventually(lambda: "ssh" in status(laptop)["rings"] and len(listeners(world)) == 2)
     held, alice = set(listeners(world)), laptop.client("alice")
     alice.send("bob", "one")
     arrives(mini, "bob", "one")
@@ -62,7 +65,7 @@ def test_one_held_connection_rings_and_is_made_again_after_an_outage(sshd, world
     sshd.start()
     arrives(mini, "bob", "one", "two", "three")
     eventually(lambda: status(mini)["rings"] == status(laptop)["rings"] == ["ssh"])
-    assert len(listeners(world)) == 2
+    eventually(lambda: len(listeners(world)) == 2)
 
 
 def test_listeners_leave_the_hub_when_a_committer_stops_or_is_killed(sshd, world):
@@ -102,3 +105,8 @@ def test_what_ssh_would_ask_about_fails_without_a_prompt(sshd, world, question):
     assert ("Permission denied" if question == "passphrase" else "Host key verification failed") in error["message"]
     assert not asked.exists()
     assert not laptop.home.exists()
+
+
+def test_an_alias_does_not_hide_the_host_from_its_push_budget(sshd, world):
+    store = Repository(str(plain_remote(world.root / "any.git")))
+    assert Remote(store, "git@hubhost:team/bus.git", "").host == "127.0.0.1"

@@ -100,9 +100,9 @@ def _hub(call: Call) -> Findings:
     remote = call.committer.syncer.remote
     path = remote and urls.local_path(remote.resolved_url)
     if path and os.path.isdir(f"{path}/objects") and Repository(path).setting("gitbus.hub"):
-        outdated = hub.outdated_scripts(path)
+        outdated = hub.outdated_parts(path)
         if outdated:
-            message = f"The hub's {', '.join(outdated)} is missing, not executable or from another version."
+            message = f"In the hub, missing, disabled or from another version: {', '.join(outdated)}."
             yield finding("stale_hooks", message, f"Run: gitbus hub create {shlex.quote(path)}")
 
 
