@@ -1,5 +1,6 @@
 """init, hub, remote, invite and connect."""
 
+import os
 import sys
 
 import click
@@ -44,6 +45,7 @@ def hub_create(path: str) -> None:
     from gitbus.sync import hub
 
     try:
+        os.makedirs(os.path.expanduser(path), exist_ok=True)
         made = hub.create(path)
     except OSError as error:
         raise Refused("bad_path", f"Cannot create a hub at {path}: {error}. Choose another path.") from None

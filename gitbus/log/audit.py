@@ -85,7 +85,8 @@ def audit(path: str, bus_id: str | None) -> Json:
             branch = name.removeprefix(place)
             tips.setdefault(branches.channel_of(branch) or branch, []).append(tip)
     for branch in sorted(tips):
-        if branch.startswith(_MAIL_FOLDERS) and not branches.is_channel(branch):
+        is_fork_side = branch.startswith(f"{branches.LANES}/") and branch.endswith(f"/fork/{REGISTRY}")
+        if branch.startswith(_MAIL_FOLDERS) and not (branches.is_channel(branch) or is_fork_side):
             findings.append(_finding(tips[branch][0], branch, "stray_branch: it is named like mail, but is not read"))
     registry = registry_ledger(store, first)
     registry.adopt(first, registry.examine(first))
@@ -154,7 +155,7 @@ def _find_buses(
 ) -> dict[str, list[str]]:
     """By bus id, each place under refs/ where its branches lie, prefix included."""
     buses: dict[str, list[str]] = {}
-    for name, tip in sorted(refs.items()):
+    for name, tip in sorted(refs.items(), key=lambda ref: (ref[0].count("/"), ref)):  # lanes last
         place = name.removesuffix(REGISTRY)
         is_mail = place.count("/") > 1 and branches.is_channel("/".join(name.split("/")[-2:]))
         if not name.endswith(f"/{REGISTRY}") or is_mail:

@@ -15,6 +15,7 @@ from gitbus_registry.entries import Accepted
 from gitbus_registry.state import State
 
 from . import candidates, git
+from .forks import Forks
 from .remote import Unreachable
 from .syncer import Syncer
 
@@ -45,6 +46,7 @@ class LedgerWriter:
     def __init__(self, syncer: Syncer) -> None:
         self._syncer = syncer
         self._bus = syncer.bus
+        self.forks = Forks(syncer)
         self._last_win = ""
         self._wins = 0
         self._paused_until = self._won_at = 0.0

@@ -139,10 +139,11 @@ def admin(call: Call, machine: str, grant: bool) -> Json:
 
 
 def do_chores(committer: "Committer") -> None:
-    """Give a key to each agent that was moved here, and retire the ephemeral machines that have expired."""
+    """Share our side of a fork, give keys to agents that were moved here, and retire machines that have expired."""
     bus, ledgers = committer.bus, committer.ledgers
     if not bus.is_member:
         return
+    ledgers.forks.share_our_side()
 
     def keyless(state: State) -> list[Agent]:
         return [agent for agent in state.agents_on(bus.machine_id) if agent.key is None]

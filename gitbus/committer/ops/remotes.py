@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING
 from gitbus.errors import NeedsAttention, NotStored, Refused
 from gitbus.format import branches, objects
 from gitbus.format.branches import REGISTRY
-from gitbus.log import ledgers
 from gitbus.log.bus import Bus
 from gitbus.protocol import Json
 from gitbus.sync import urls
@@ -35,23 +34,31 @@ def remote_set(call: Call, url: str, prefix: str = "") -> Json:
 
 @operation()
 def sync(call: Call) -> Json:
-    call.committer.syncer.exchange()
+    try:
+        call.committer.syncer.exchange()
+    except NeedsAttention as problem:
+        if problem.code == "ledger_forked":
+            call.committer.ledgers.forks.share_our_side()
+        raise
     call.committer.chores()
     return status.status(call)
 
 
 @operation()
 def repair(call: Call) -> Json:
-    committer, before = call.committer, call.bus.state
+    committer, forks, before = call.committer, call.committer.ledgers.forks, call.bus.state
     repaired = False
 
     def decide() -> Proposal | None:
         nonlocal repaired
-        theirs = committer.syncer.forks.get(REGISTRY)
+        forks.share_our_side()
+        theirs = forks.other_side()
         repaired = repaired or theirs is not None
-        return _join_fork(call.bus, theirs) if theirs else None
+        return _join_fork(committer, theirs) if theirs else None
 
     committer.ledgers.change(REGISTRY, decide, repairing=True)
+    while forks.other_side():  # several machines may each hold a side
+        committer.ledgers.change(REGISTRY, decide, repairing=True)
     committer.syncer.exchange()
     was_retired = {holder.id for holder in before.holders() if holder.retired}
     retired = [holder.id for holder in call.bus.state.holders() if holder.retired and holder.id not in was_retired]
@@ -102,8 +109,8 @@ def _check_fits(bus: Bus, remote: Remote) -> None:
         )
 
 
-def _join_fork(bus: Bus, their_tip: str) -> Proposal:
-    registry = bus.registry
+def _join_fork(committer: "Committer", their_tip: str) -> Proposal:
+    bus, registry = committer.bus, committer.bus.registry
     known = ChainMap(registry.examine(their_tip), registry.records)
 
     def side(head: str, shared: set[str]) -> repair_rules.Side:
@@ -112,7 +119,7 @@ def _join_fork(bus: Bus, their_tip: str) -> Proposal:
 
     def last_commits(public: str) -> Accepted:
         # Mail that cites the far side is still pending here, and has no signer in the index.
-        accepted = {branch: list(last) for branch, last in ledgers.last_commits(bus, public).items()}
+        accepted = {branch: list(last) for branch, last in committer.ledgers.last_commits(public).items()}
         for branch, commit in bus.query(
             "SELECT branch, id FROM commits WHERE reason IS NOT NULL AND awaits IS NOT NULL"
         ):
