@@ -3,6 +3,9 @@
 import itertools
 from pathlib import Path
 
+import pytest
+
+import gitbus
 from gitbus.format import message, objects, records
 from gitbus.format.objects import EMPTY_TREE, Signer
 from gitbus.format.sshsig import SigningKey
@@ -47,6 +50,17 @@ def codes(report):
 
 def finding_codes(machine):
     return {finding["code"] for finding in machine.client().call("status")["findings"]}
+
+
+def refusal(machine, operation, /, agent=None, **arguments):
+    with pytest.raises(gitbus.Refused) as caught:
+        machine.client(agent).call(operation, **arguments)
+    return caught.value.code
+
+
+def stop(*machines):
+    for machine in machines:
+        machine.close()
 
 
 def logged(machine, name=None):
