@@ -1,0 +1,91 @@
+"""The index must not depend on the order in which commits arrive."""
+
+import random
+
+import pytest
+
+from gitbus.format import order, records
+from gitbus.format.message import Message
+from gitbus.format.records import Mark
+from gitbus.log.indexer import Indexer
+from gitbus.store.index import open_index
+from gitbus.trust.addressing import Routing
+from gitbus.trust.judge import Verdict
+from gitbus_registry.entries import Agent
+
+AGENTS = {name: Agent(id=f"{name}-{'0' * 12}", machine=f"{name}-{'1' * 12}") for name in ("alice", "bob", "carol")}
+DAY_MS = 86_400_000
+
+
+def random_history(seeded):
+    """Forked channels with wild clocks, replies across them, repeated keys, and receipts."""
+    history, messages = {}, []
+    for number in range(80):
+        to, sender = seeded.sample(sorted(AGENTS), 2)
+        is_receipt = messages and seeded.random() < 0.25
+        branch = f"receipts/{to}" if is_receipt else f"inbox/{to}"
+        earlier = history.setdefault(branch, [])
+        verdict = Verdict(
+            f"{seeded.getrandbits(160):040x}", tuple(v.id for v in seeded.sample(earlier, len(earlier[:1])))
+        )
+        earlier.append(verdict)
+        if is_receipt:
+            marked = seeded.choice(messages)
+            kind = seeded.choice([records.READ, records.DELIVERED, records.WOKEN, records.RELEASED])
+            verdict.marks = [Mark(kind, marked.routing.recipients[0].id, marked.id)]
+            continue
+        cause = seeded.choice(messages).id if messages and seeded.random() < 0.5 else None
+        verdict.message = Message(
+            channel=branch,
+            subject="s",
+            body="b",
+            key=str(number if cause else seeded.randrange(30)),
+            act=seeded.choice(["request", "agree", "inform"]),
+            clock=seeded.randrange(1000) + seeded.choice([0, 400 * DAY_MS]),
+            in_reply_to=cause,
+            thread=cause,
+        )
+        verdict.sender = AGENTS[sender]
+        verdict.routing = Routing([AGENTS[to]], seeded.choice([None, None, "needs_human"]))
+        messages.append(verdict)
+    return history
+
+
+def index_in_some_order(history, seeded):
+    db, left = open_index(":memory:"), {branch: list(verdicts) for branch, verdicts in history.items()}
+    while left:
+        indexer = Indexer(db)
+        for _ in range(seeded.randrange(1, 10)):
+            if left:
+                branch = seeded.choice(sorted(left))
+                indexer.add(branch, left[branch].pop(0), synced=True)
+                left = {name: verdicts for name, verdicts in left.items() if verdicts}
+        indexer.finish()
+    queries = {
+        "transcript": "SELECT id, held FROM commits WHERE arrival NOT NULL ORDER BY position, clock, id",
+        "unread": "SELECT id, agent, undelivered, unwoken FROM unread JOIN commits USING (seq) ORDER BY id",
+        "unanswered": "SELECT id, agent FROM unanswered JOIN commits USING (seq) ORDER BY id",
+    }
+    return {name: db.execute(query).fetchall() for name, query in queries.items()}
+
+
+@pytest.mark.parametrize("seed", range(25))
+def test_any_order_of_arrival_gives_the_same_index(seed):
+    seeded = random.Random(seed)
+    history = random_history(seeded)
+    first, *others = (index_in_some_order(history, seeded) for _ in range(4))
+    assert others == [first] * 3
+
+    place = {commit: number for number, (commit, _) in enumerate(first["transcript"])}
+    for verdict in (verdict for verdicts in history.values() for verdict in verdicts if verdict.id in place):
+        for earlier in (*verdict.parents, verdict.message.in_reply_to):
+            assert place.get(earlier, -1) < place[verdict.id]
+
+
+def test_a_clock_follows_what_it_hears_but_not_by_over_seven_days():
+    now = 1000 * DAY_MS
+    assert order.clock_after_receiving(now - 5, now + 7 * DAY_MS, now) == now + 7 * DAY_MS
+    assert order.clock_after_receiving(now - 5, now + 7 * DAY_MS + 1, now) == now - 5
+    assert order.clock_after_receiving(now + 5 * DAY_MS, now + 11 * DAY_MS, now) == now + 11 * DAY_MS
+    assert order.next_clock(now + 9, now) == now + 10
+    assert order.next_clock(now - 9, now) == now
