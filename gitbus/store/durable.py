@@ -32,9 +32,10 @@ def flush_path(path: str) -> None:
 
 def flush_paths(paths: Collection[str]) -> None:
     """Flushes that are under way together share one commit of the file system's journal."""
-    if len(paths) == 1:
-        flush_path(*paths)
-    elif paths:
+    if len(paths) <= 2:  # not worth waking threads for
+        for path in paths:
+            flush_path(path)
+    else:
         list(_flushers(os.getpid()).map(flush_path, paths))
 
 
