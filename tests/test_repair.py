@@ -102,6 +102,20 @@ def test_a_former_admins_side_changes_nothing(world, pair, ousting):
     assert rights == {"laptop": True} | ({} if "revoke" in ousting else {"mini": False})
 
 
+def test_a_fork_tied_by_an_unsigned_merge_admits_nobody_until_repaired(world, pair):
+    laptop, mini = pair
+    token = laptop.text("invite")
+    fork(world, (laptop, joins("carol")), (mini, joins("dave")))
+    hub, new = Forger(world.hub), world.blank("new")
+    git(world.hub, "fetch", laptop.repository, "registry")
+    knot = hub.force("registry", hub.unsigned([hub.tip("registry"), laptop.tips()["registry"]]))
+    assert (new.refused("connect", token)["code"], new.home.exists()) == ("ledger_forked", False)
+    assert laptop.json("repair") == {"repaired": True, "retired": []}
+    new.run("connect", token)
+    assert sorted(logged(new)) == ["carol on laptop", "dave on mini"]
+    assert codes(new.json("audit", exit=6)) == {knot: "unsigned"}
+
+
 def test_a_registry_replaced_by_junk(world, pair):
     laptop, mini = pair
     stop(laptop, mini)

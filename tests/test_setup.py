@@ -119,6 +119,13 @@ def test_connect_from_stdin_and_again(world):
     assert mini.refused("connect", printed.strip())["code"] == "revoked"
 
 
+def test_machines_with_one_host_name_get_their_own_names(world):
+    first, second = world.blank("first"), world.blank("second")
+    first.run("hub", "create", world.hub)
+    host = first.json("init", "--remote", world.hub)["machine"]
+    assert second.json("connect", first.text("invite"), env=INLINE)["machine"].startswith(f"{host}-")
+
+
 def test_a_refused_connect_leaves_nothing(world):
     laptop, new = world.first("laptop"), world.blank("new")
     admin = laptop.client()

@@ -16,6 +16,7 @@ from gitbus.format.objects import Signer
 from gitbus.format.token import Token
 from gitbus.home import Home
 from gitbus.log import views
+from gitbus.log.bus import Bus
 from gitbus.protocol import Json
 from gitbus.store import durable, index, repository
 from gitbus.store.keys import Keys
@@ -69,9 +70,12 @@ def connect(home: Home, typed: str, machine: str | None, url: str | None, lifeti
         remote = Remote(store, remote_url, prefix)
         remote.save()
         if not os.path.exists(home.machine_file):
-            state = _fetch_registry(store, remote, token)
-            name = names.normalise(machine) if machine else _free_name(state, ephemeral=bool(lifetime_s))
+            _fetch_registry(store, remote)
+            name = names.normalise(machine) if machine else _host_name()
             durable.save(home.machine_file, names.new_id(name).encode())
+            state = _verified_state(home, store, remote, token)
+            if not machine and (lifetime_s or name in state.machines_by_name):
+                durable.save(home.machine_file, names.new_id(f"{name}-{os.urandom(3).hex()}").encode())
         with closing(Committer(home, token.bus)) as committer:
             _admit(committer, token, lifetime_s)
             _finish(home, token.bus)
@@ -136,7 +140,7 @@ def _finish(home: Home, bus_id: str) -> None:
     durable.remove(home.file(_UNFINISHED))
 
 
-def _fetch_registry(store: Repository, remote: Remote, token: Token) -> State:
+def _fetch_registry(store: Repository, remote: Remote) -> None:
     try:
         remote.fetch_registry_to(TRACKING + REGISTRY)
     except Unreachable as error:
@@ -145,14 +149,21 @@ def _fetch_registry(store: Repository, remote: Remote, token: Token) -> State:
             f"Cannot fetch the bus from {remote.shown}: {str(error).rstrip('.')}. "
             "If this machine reaches it another way, add: --remote URL",
         ) from None
-    tip, ledger = store.ref(TRACKING + REGISTRY) or "", registry_ledger(store, token.bus)
-    heads = ledger.examine(tip)[tip].heads
-    if not heads:
-        raise Refused("other_bus", f"{remote.shown} does not hold the bus of this token. Ask for a new one.")
-    if len(heads) > 1:
+    store.set_ref(HEADS + REGISTRY, store.ref(TRACKING + REGISTRY) or "")
+
+
+def _verified_state(home: Home, store: Repository, remote: Remote, token: Token) -> State:
+    """Opening the bus judges the registry and indexes the verdicts, so that a long one is judged only once."""
+    try:
+        with closing(Bus(home, token.bus)) as bus:
+            return bus.state
+    except Refused as error:
+        if error.code != "bad_registry":
+            raise
+    tip = store.ref(HEADS + REGISTRY) or ""
+    if registry_ledger(store, token.bus).examine(tip)[tip].heads:
         raise Refused("ledger_forked", "The registry has forked. An admin must first run: gitbus repair")
-    store.set_ref(HEADS + REGISTRY, tip)
-    return ledger.state_at(heads[0])
+    raise Refused("other_bus", f"{remote.shown} does not hold the bus of this token. Ask for a new one.")
 
 
 def _admit(committer: Committer, token: Token, lifetime_s: float | None) -> None:
@@ -189,11 +200,6 @@ def _invite(state: State, token: Token) -> Invite:
 
 def _host_name() -> str:
     return re.sub(r"[^a-z0-9]+", "-", socket.gethostname().lower().partition(".")[0])[:50].strip("-") or "machine"
-
-
-def _free_name(state: State, ephemeral: bool) -> str:
-    name = _host_name()
-    return f"{name}-{os.urandom(3).hex()}" if ephemeral or name in state.machines_by_name else name
 
 
 def _summary(committer: Committer) -> Json:

@@ -37,8 +37,14 @@ class RegistryRules:
         self._store = store
         self._bus_id = bus_id
         self._entry_blob = lru_cache(maxsize=8192)(self._blob)
+        # Each state is needed twice in a row: to be judged, then to judge the next.
+        self._list = lru_cache(maxsize=2)(lambda tree: objects.list_tree(store, tree, _MAX_FILES))
+        self._recent_state = lru_cache(maxsize=2)(self._load)
 
     def load(self, tree: str) -> State:
+        return self._recent_state(tree)
+
+    def _load(self, tree: str) -> State:
         try:
             return State(self._files(tree))
         except RegistryError as error:
@@ -65,14 +71,14 @@ class RegistryRules:
             raise Invalid(error.code, error.message) from None
 
     def _check_format(self, tree: str) -> None:
-        blob = objects.list_tree(self._store, tree, _MAX_FILES).get(policy.PATH)
+        blob = self._list(tree).get(policy.PATH)
         found = policy.format_of(self._entry_blob(blob, documents.MAX_BYTES)) if blob else 0
         if found > policy.FORMAT:
             raise Invalid(_NEWER, f"format {found}, and this gitbus reads up to {policy.FORMAT}")
 
     def _files(self, tree: str) -> dict[str, bytes]:
         files, room = {}, _MAX_BYTES
-        for path, blob in objects.list_tree(self._store, tree, _MAX_FILES).items():
+        for path, blob in self._list(tree).items():
             derived = path == ALLOWED_SIGNERS
             files[path] = self._blob(blob, room) if derived else self._entry_blob(blob, documents.MAX_BYTES)
             room -= len(files[path])
