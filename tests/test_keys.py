@@ -78,6 +78,21 @@ def test_rotation_under_load_disowns_nothing(world, pair):
         assert machine.json("audit")["findings"] == []
 
 
+def test_a_rotation_with_an_unknown_outcome_is_settled_by_the_next_sync(world, pair):
+    _, mini = pair
+    stop(*pair)
+    mini.env["GITBUS_NO_DAEMON"] = "1"
+    mini.run("send", "alice", "one", "--as", "bob")
+    hook = world.hub / "hooks/update"
+    hook.write_text("#!/bin/sh\nkill -9 $PPID\n")
+    hook.chmod(0o755)
+    assert mini.refused("key", "rotate", "bob", exit=4)["code"] == "outcome_unknown"
+    hook.unlink()
+    mini.run("send", "alice", "two", "--as", "bob")
+    assert [key.ended for key in Forger(world.hub).state().agent("bob").keys] == [True, False]
+    assert_clean(world, ["one", "two"])
+
+
 def test_a_key_rotates_only_where_it_lives_even_if_lost(world, pair):
     laptop, mini = pair
     mini.client("bob").send("alice", "one")

@@ -78,6 +78,11 @@ class LedgerWriter:
             message = self._syncer.unreachable(error, "Nothing changed, and mail still works.")
             raise Refused("remote_unreachable", message) from None
 
+    def settle(self) -> None:
+        """Finish a change whose outcome is unknown. Until then, the keys that it ends cannot sign."""
+        for branch in candidates.unsettled(self._bus) if self._syncer.remote else ():
+            self.change(branch, lambda: None)
+
     def last_commits(self, public: str) -> Accepted:
         """For use in `decide`, to end a key: stop it signing, get its mail to the remote, and list it."""
         bus, syncer = self._bus, self._syncer

@@ -139,11 +139,12 @@ def admin(call: Call, machine: str, grant: bool) -> Json:
 
 
 def do_chores(committer: "Committer") -> None:
-    """Share our side of a fork, give keys to agents that were moved here, and retire machines that have expired."""
+    """What follows a fetch: unfinished changes, keys for agents that were moved here, and expired machines."""
     bus, ledgers = committer.bus, committer.ledgers
     if not bus.is_member:
         return
     ledgers.forks.share_our_side()
+    ledgers.settle()
 
     def keyless(state: State) -> list[Agent]:
         return [agent for agent in state.agents_on(bus.machine_id) if agent.key is None]
