@@ -35,6 +35,9 @@ class Home:
                 "no_bus",
                 f"There is no bus in {self.path}. Set GITBUS_HOME, or run: gitbus init, or gitbus connect TOKEN",
             ) from None
+        except (OSError, UnicodeDecodeError) as error:
+            cause = getattr(error, "strerror", "it is damaged")
+            raise Refused("no_bus", f"Cannot read {self.bus_file}: {cause}. Check GITBUS_HOME.") from None
 
     def try_lock(self) -> int | None:
         """Become the committer: returns the descriptor that holds the lock, or None if it is taken."""

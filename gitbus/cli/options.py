@@ -27,7 +27,7 @@ class Duration(click.ParamType):  # type: ignore[type-arg]
 
 
 def _remember(ctx: click.Context, param: click.Parameter, value: object) -> None:
-    if value:
+    if value is not None:
         ctx.meta[str(param.name)] = value
 
 

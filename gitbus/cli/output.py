@@ -4,6 +4,7 @@ import json
 import os
 import re
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 
 import click
 
@@ -18,7 +19,12 @@ def write(data: bytes) -> None:
     try:
         rest = memoryview(data)
         while rest:
-            rest = rest[os.write(1, rest) :]
+            try:
+                rest = rest[os.write(1, rest) :]
+            except BlockingIOError:  # the parent left it non-blocking
+                import select
+
+                select.select([], [1], [])
     except OSError as error:
         message = f"Cannot write the output: {error.strerror}. Nothing was marked read."
         raise NeedsAttention("output_failed", message, quiet=isinstance(error, BrokenPipeError)) from None
@@ -35,7 +41,8 @@ def say(text: str) -> None:
 
 
 def warn(text: str) -> None:
-    click.echo(safe(text).encode(errors="backslashreplace"), err=True)
+    with suppress(OSError):
+        os.write(2, safe(text).encode(errors="backslashreplace") + b"\n")
 
 
 def wants_json() -> bool:
@@ -59,7 +66,8 @@ def report(error: Error) -> None:
 
         error.message += f" Retry safely with: --key {shlex.quote(error.key)}"
     if wants_json() and error.code != "output_failed" and not error.details.get("printed"):
-        say_json({"error": error.to_json()})
+        with suppress(NeedsAttention):  # stderr and the exit code still tell
+            say_json({"error": error.to_json()})
     if not error.details.get("quiet"):
         warn(f"gitbus: {error.code}: {' '.join(error.message.splitlines())}")
 
@@ -93,7 +101,7 @@ def render(message: Json, with_state: bool = False, body: str | None = None) -> 
     if message["in_reply_to"]:
         notes.append(f"re {message['in_reply_to'][:12]}")
     lines = [f"[{short(message)}] {message['from']} -> {address(message)} ({', '.join(notes)})"]
-    if not message["body"].lstrip().startswith(message["subject"].removesuffix("...")):
+    if not message["body"].removeprefix("\ufeff").lstrip().startswith(message["subject"].removesuffix("...")):
         lines.append(f"  subject: {message['subject']}")
     lines += [f"  | {line}" for line in safe(message["body"] if body is None else body).rstrip("\n").split("\n")]
     lines += [f"  attached: {item['name']} ({item['size']} bytes)" for item in message["attachments"]]

@@ -2,13 +2,14 @@
 
 import os
 import sys
-from collections.abc import Callable
-from typing import Any, BinaryIO
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
 
 import click
 
 from gitbus.client.session import new_key, split_addresses
-from gitbus.errors import NeedsAttention, Refused, TimedOut
+from gitbus.errors import Error, NeedsAttention, NotStored, Refused, TimedOut
 from gitbus.protocol import STATES, Json
 
 from . import output
@@ -16,6 +17,15 @@ from .options import Duration, as_option, json_option, session
 
 # Anything shorter is sent without first asking for the limit.
 _SMALL_BODY_BYTES = 64 * 1024
+
+
+class _TakesText(click.Command):
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        try:
+            return super().parse_args(ctx, args)
+        except click.NoSuchOption as error:
+            advice = "Text that starts with - goes on stdin, or last, after --."
+            raise click.UsageError(f"{error.format_message()} {advice}", ctx) from None
 
 
 def _message_options(command: Callable[..., None]) -> Callable[..., None]:
@@ -42,28 +52,28 @@ def _message_options(command: Callable[..., None]) -> Callable[..., None]:
 _wait_option = click.option("--wait", type=click.Choice([*STATES, "notified"]), help="Return only at this state.")
 
 
-@click.command()
+@click.command(cls=_TakesText)
 @click.argument("to")
 @_wait_option
 @_message_options
-def send(to: str, wait: str | None, timeout: float | None, **options: Any) -> None:
+def send(to: str, **options: Any) -> None:
     """Send mail to agents or channels.
 
     TO is a name or a comma list of names. With no TEXT, or with -, the body is read from stdin.
     """
-    _report(_store({"to": split_addresses(to)}, wait, timeout, **options))
+    _send({"to": split_addresses(to)}, **options)
 
 
-@click.command()
+@click.command(cls=_TakesText)
 @click.argument("id")
 @_wait_option
 @_message_options
-def reply(id: str, wait: str | None, timeout: float | None, **options: Any) -> None:
+def reply(id: str, **options: Any) -> None:
     """Reply in the same thread, to the sender or the group."""
-    _report(_store({"reply_to": id}, wait, timeout, **options))
+    _send({"reply_to": id}, **options)
 
 
-@click.command()
+@click.command(cls=_TakesText)
 @click.argument("to")
 @_message_options
 def ask(to: str, timeout: float | None, act: str | None, **options: Any) -> None:
@@ -73,35 +83,53 @@ def ask(to: str, timeout: float | None, act: str | None, **options: Any) -> None
     """
     if len(addresses := split_addresses(to)) > 1:
         raise click.UsageError("ask takes one agent or channel. For several: gitbus send --act request")
-    [request] = _store({"to": addresses}, None, None, act=act or "request", **options)
-    try:
+    with _sending({"to": addresses}, act=act or "request", **options) as send_it:
+        [request] = send_it()
         answer = session().wait_for_answer(request, timeout)
-    except TimedOut as error:
-        raise _after_printing(error) from None
     output.result(answer, output.render(answer))
     if request["from"] in answer["recipients"]:
         session().call("ack", ids=[answer["id"]])
 
 
-def _store(
-    target: Json, wait: str | None, timeout: float | None, text: str | None, file: str | None, **options: Any
-) -> list[Json]:
+def _send(target: Json, wait: str | None, timeout: float | None, **options: Any) -> None:
+    with _sending(target, **options) as send_it:
+        messages = send_it()
+        if wait:
+            messages = session().wait_for_state([message["id"] for message in messages], wait, timeout)
+    _report(messages)
+
+
+@contextmanager
+def _sending(target: Json, text: str | None, file: str | None, **options: Any) -> Iterator[Callable[[], list[Json]]]:
+    """However the block fails, the caller learns what was stored, or the key that makes a retry safe."""
     session()  # a missing bus is reported before stdin is read
     key, attach = options.pop("key"), [os.path.abspath(path) for path in options.pop("attach")]
     draft = {**target, **options, "body": _body(text, file), "key": new_key() if key is None else key, "attach": attach}
+    stored: list[Json] = []
+
+    def send_it() -> list[Json]:
+        stored.extend(session().send([draft]))
+        return stored
+
     try:
-        stored = session().send([draft])
-        return session().wait_for_state([message["id"] for message in stored], wait, timeout) if wait else stored
+        yield send_it
+    except KeyboardInterrupt:
+        if not stored:
+            raise NotStored("interrupted", "Interrupted, so it may or may not be stored.", key=draft["key"]) from None
+        problem: Error = NeedsAttention("interrupted", "Stored, and the wait was interrupted. Do not resend.")
     except (TimedOut, NeedsAttention) as error:
-        raise _after_printing(error) from None
-
-
-def _after_printing(error: TimedOut | NeedsAttention) -> Exception:
-    if "messages" in error.details:
+        problem, stored = error, error.details.get("messages", stored)
+    except Error as error:
+        if not stored:
+            raise
+        problem = NeedsAttention(error.code, f"Stored, so do not resend, but the wait failed: {error.message}")
+    else:
+        return
+    if stored:
         session().warning = None
-        _report(error.details["messages"])
-        error.details["printed"] = True
-    return error
+        _report(stored)
+        problem.details["printed"] = True
+    raise problem
 
 
 def _report(messages: list[Json]) -> None:
@@ -121,10 +149,10 @@ def _body(text: str | None, file: str | None) -> str:
             return os.fsencode(text).decode()
         if file not in (None, "-"):
             with open(file, "rb") as source:
-                return _read_within_limit(source).decode()
+                return _read_within_limit(source.fileno()).decode()
         if sys.stdin and sys.stdin.isatty():
             output.warn("Type the message, then Ctrl-D.")
-        return _read_within_limit(sys.stdin.buffer).decode() if sys.stdin else ""
+        return _read_within_limit(sys.stdin.fileno()).decode() if sys.stdin else ""
     except UnicodeDecodeError as error:
         raise Refused(
             "not_utf8", f"The body is not UTF-8 (byte {error.start}). Convert it, or send the file with --attach."
@@ -133,11 +161,22 @@ def _body(text: str | None, file: str | None) -> str:
         raise Refused("bad_file", f"Cannot read {file or 'stdin'}: {error.strerror}. Check the path.") from None
 
 
-def _read_within_limit(source: BinaryIO) -> bytes:
-    data = source.read(_SMALL_BODY_BYTES)
-    if len(data) == _SMALL_BODY_BYTES:
-        most = session().call("policy_show")["max-body"]
-        data += source.read(max(0, most + 1 - len(data)))
-        if len(data) > most:
-            raise Refused("too_large", f"The body is over {most} bytes (policy max-body). Send it with --attach.")
-    return data
+def _read_within_limit(source: int) -> bytes:
+    data, most = bytearray(), None
+    while chunk := _read(source):
+        data += chunk
+        if len(data) >= _SMALL_BODY_BYTES:
+            most = most or session().call("policy_show")["max-body"]
+            if len(data) > most:
+                raise Refused("too_large", f"The body is over {most} bytes (policy max-body). Send it with --attach.")
+    return bytes(data)
+
+
+def _read(source: int) -> bytes:
+    while True:
+        try:
+            return os.read(source, _SMALL_BODY_BYTES)
+        except BlockingIOError:  # the parent left it non-blocking, and a pause is not the end
+            import select
+
+            select.select([source], [], [])

@@ -10,7 +10,7 @@ import time
 from typing import Any
 
 from gitbus import protocol
-from gitbus.errors import NotStored, Refused
+from gitbus.errors import NotStored, Refused, UsageError
 from gitbus.home import Home
 from gitbus.protocol import Json
 from gitbus.version import __version__
@@ -65,7 +65,10 @@ class Connection:
     def request(self, request: Json, timeout: float | None) -> Json:
         if self.no_daemon:
             request = {**request, "exchange": True}
-        encoded = protocol.to_line(request)
+        try:
+            encoded = protocol.to_line(request)
+        except TypeError as error:
+            raise UsageError("bad_request", f"An argument has the wrong type: {error}.") from None
         if len(encoded) > protocol.MAX_LINE_BYTES:
             raise Refused("too_large", f"One call carries up to {protocol.MAX_LINE_BYTES} bytes. Send less at once.")
         failure: Any = None

@@ -13,6 +13,8 @@ from gitbus.protocol import Json
 from .session import Session, new_key, split_addresses
 
 Path = str | os.PathLike[str]
+# Empty, these are mistakes for the committer to name, not requests for a default.
+_KEPT_EMPTY = ("body", "key", "reply_to")
 
 
 @dataclasses.dataclass(frozen=True, slots=True)
@@ -160,14 +162,17 @@ def _messages(documents: Iterable[Json]) -> list[Message]:
 
 
 def _draft(message: Mapping[str, Any]) -> Json:
-    draft = {name: value for name, value in message.items() if value or (name in ("body", "key") and value is not None)}
-    if not isinstance(draft.get("body"), str):
-        raise UsageError("bad_request", "A message needs a body, as str.")
-    if "to" in draft:
-        draft["to"] = split_addresses(draft["to"]) if isinstance(draft["to"], str) else list(draft["to"])
-    if "attach" in draft:
-        paths = [draft["attach"]] if isinstance(draft["attach"], str | os.PathLike) else draft["attach"]
-        draft["attach"] = [os.path.abspath(path) for path in paths]
+    if not isinstance(message, Mapping) or not isinstance(message.get("body"), str):
+        raise UsageError("bad_request", "A message is a mapping with a body, as str.")
+    draft = {name: value for name, value in message.items() if value or (name in _KEPT_EMPTY and value is not None)}
+    try:
+        if "to" in draft:
+            draft["to"] = split_addresses(draft["to"]) if isinstance(draft["to"], str) else list(draft["to"])
+        if "attach" in draft:
+            paths = [draft["attach"]] if isinstance(draft["attach"], str | os.PathLike) else draft["attach"]
+            draft["attach"] = [os.path.abspath(path) for path in paths]
+    except TypeError as error:
+        raise UsageError("bad_request", f"'to' takes names and 'attach' takes paths: {error}.") from None
     if "key" not in draft:
         draft["key"] = new_key()
     return draft

@@ -103,8 +103,11 @@ class Call:
     def agent(self) -> Agent:
         bus = self.bus
         bus.require_member()
-        named = self.caller.name or self.caller.environment
-        agent = bus.state.agent(named, "unknown_sender") if named else self._agent_of_directory()
+        named = self.caller.environment if self.caller.name is None else self.caller.name
+        try:
+            agent = self._agent_of_directory() if named is None else bus.state.agent(named, "unknown_sender")
+        except RegistryError as error:
+            raise as_unknown(error, "unknown_sender") from None
         if agent.machine != bus.machine_id:
             raise Refused("unknown_sender", f"{agent.name} is on {name_of(agent.machine)}, not here. {self._choices()}")
         return agent
@@ -146,6 +149,13 @@ class Call:
     def _choices(self) -> str:
         names = ", ".join(sorted(agent.name for agent in self.bus.local_agents()))
         return f"On this machine: {names}." if names else "This machine has no agents yet. Run: gitbus join NAME"
+
+
+def as_unknown(error: RegistryError, code: str) -> Refused:
+    """To someone looking a name up, one that cannot exist is just unknown."""
+    if error.code != "bad_name":
+        return Refused(error.code, error.message)
+    return Refused(code, f"{error.message} See: gitbus agents")
 
 
 def _nearest(by_directory: Mapping[str | None, list[Agent]], directory: str) -> list[Agent]:

@@ -9,6 +9,7 @@ from gitbus import protocol
 from gitbus.errors import Error, NeedsAttention, NotStored, Refused, UsageError
 from gitbus.format import Invalid
 from gitbus.home import Home
+from gitbus.log import views
 from gitbus.log.bus import Bus
 from gitbus.log.writer import Writer
 from gitbus.protocol import Json
@@ -86,6 +87,10 @@ class Committer:
                 problem = None
             except (Error, OSError, sqlite3.Error) as error:
                 problem = NeedsAttention("sync_failed", str(error))
+            if name == "send" and not problem:  # the push has moved them on
+                response["result"] = [
+                    views.present(self.bus, views.find(self.bus, m["id"])) for m in response["result"]
+                ]
         return {**response, "warning": protocol.failure(problem)} if problem else response
 
 

@@ -3,7 +3,6 @@
 import logging
 import os
 import time
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 from gitbus import protocol
@@ -12,6 +11,7 @@ from gitbus.protocol import Json
 
 from . import notifier, upkeep
 from .core import Committer, as_error
+from .notifier import Due
 
 # The command that stored the mail is waiting to exit.
 _WAKE_TIMEOUT_S = 2.0
@@ -28,29 +28,42 @@ def handle(home: Home, lock: int, request: Json) -> Json:
     except Exception as error:
         os.close(lock)
         return protocol.failure(as_error(error))
-    owed = []
     try:
         changed: set[str] = set()
         committer.bus.events.listeners.append(changed.update)
         response = committer.handle(request)
-        if changed and "result" in response and _WAKING not in os.environ:
-            agents = [agent for agent in committer.bus.local_agents() if agent.id in changed or agent.human]
-            owed = [(agent, wake) for agent in agents if (wake := committer.notifier.owed(agent))]
+        asked_for = committer.notifier.asked_for
+        owed = asked_for + (_newly_owed(committer, changed) if "result" in response else [])
         _tidy_up(committer)
     finally:
         committer.close()
         os.close(lock)
-    # With the lock released, a notify command can use gitbus.
-    wakes = [replace(wake, timeout_s=_WAKE_TIMEOUT_S, environment={_WAKING: "1"}) for _, (wake, _) in owed]
-    with ThreadPoolExecutor() as pool:
-        errors = list(pool.map(notifier.deliver, wakes))
-    outcomes = [
-        {"agent": agent.id, "messages": messages, "error": error}
-        for (agent, (_, messages)), error in zip(owed, errors, strict=True)
-    ]
-    if outcomes and (relocked := _lock_soon(home)) is not None:  # if not, the wake is only repeated
-        handle(home, relocked, {"op": "record_wakes", "args": {"outcomes": outcomes}, "exchange": True})
+    if owed:
+        errors = _wake(home, owed)
+        if asked_for:
+            response["result"] = notifier.outcomes(asked_for, errors[: len(asked_for)])
     return response
+
+
+def _newly_owed(committer: Committer, changed: set[str]) -> list[Due]:
+    if not changed or _WAKING in os.environ:
+        return []
+    covered = {due.agent.id for due in committer.notifier.asked_for}
+    agents = [a for a in committer.bus.local_agents() if (a.id in changed or a.human) and a.id not in covered]
+    owed = filter(None, map(committer.notifier.owed, agents))
+    return [due._replace(wake=replace(due.wake, timeout_s=_WAKE_TIMEOUT_S)) for due in owed]
+
+
+def _wake(home: Home, owed: list[Due]) -> list[str | None]:
+    """Run with the lock released, so that a notify command can use gitbus."""
+    errors = notifier.deliver_all([due._replace(wake=replace(due.wake, environment={_WAKING: "1"})) for due in owed])
+    outcomes = [
+        {"agent": due.agent.name, "messages": due.messages, "error": error}
+        for due, error in zip(owed, errors, strict=True)
+    ]
+    if (lock := _lock_soon(home)) is not None:  # if not, the wake is only repeated
+        handle(home, lock, {"op": "record_wakes", "args": {"outcomes": outcomes}, "exchange": True})
+    return errors
 
 
 def _tidy_up(committer: Committer) -> None:

@@ -8,7 +8,10 @@ import logging
 import threading
 import time
 from collections import deque
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from gitbus.format import records
 from gitbus.format.records import Mark
@@ -16,6 +19,7 @@ from gitbus.log import queries, views
 from gitbus.log.bus import Bus
 from gitbus.log.events import HELD, REGISTRY_CHANGED
 from gitbus.log.writer import Writer
+from gitbus.protocol import Json
 from gitbus_notify import Wake, WakeError, load_adapter
 from gitbus_registry.entries import Agent
 
@@ -29,6 +33,12 @@ _FIRST_RETRY_S = 0.5
 _LONGEST_RETRY_S = 300.0
 # Senders are told of a failure after this long. Retries carry on.
 _REPORT_AFTER_S = 1.4
+
+
+class Due(NamedTuple):
+    agent: Agent
+    wake: Wake
+    messages: list[str]  # those that it covers
 
 
 @dataclass
@@ -46,6 +56,8 @@ class Notifier:
         self._writer = writer
         self._agents: dict[str, _AgentWakes] = {}
         self._running = False
+        # Set by `renotify` inside a command, which wakes agents only after it has released the lock.
+        self.asked_for: list[Due] = []
 
     def start(self) -> None:
         self._running = True
@@ -67,13 +79,12 @@ class Notifier:
         found = {agent: budget if wakes.over_budget else wakes.error for agent, wakes in self._agents.items()}
         return {self._bus.state.agents[agent].name: problem for agent, problem in found.items() if problem}
 
-    def owed(self, agent: Agent, again: bool = False) -> tuple[Wake, list[str]] | None:
-        """The wake that is due, and the messages that it covers."""
+    def owed(self, agent: Agent, again: bool = False) -> Due | None:
         settings = views.wake_settings(self._bus, agent)
         if not settings or not (messages := queries.to_wake_for(self._bus, agent, again)):
             return None
         unread = queries.unread_count(self._bus, agent)
-        return Wake(self._bus.home.path, agent.name, unread, messages[-1], TIMEOUT_S, settings), messages
+        return Due(agent, Wake(self._bus.home.path, agent.name, unread, messages[-1], TIMEOUT_S, settings), messages)
 
     def record(self, agent: Agent, messages: list[str], error: str | None) -> None:
         self._agents.setdefault(agent.id, _AgentWakes()).error = error
@@ -102,7 +113,7 @@ class Notifier:
                     if not owed:
                         wakes.busy, wakes.error, wakes.over_budget = False, None, False
                         return
-                wake, messages = owed
+                _, wake, messages = owed
                 if wait_s := self._wait_needed(wakes, unheeded=wake.unread > len(messages)):
                     pause = min(wait_s, 1.0)
                     continue
@@ -140,3 +151,15 @@ def deliver(wake: Wake) -> str | None:
         logger.warning("could not wake %s: %s", wake.agent, reason)
         return reason
     return None
+
+
+def deliver_all(owed: Sequence[Due]) -> list[str | None]:
+    with ThreadPoolExecutor(16) as pool:
+        return list(pool.map(deliver, [due.wake for due in owed]))
+
+
+def outcomes(owed: Sequence[Due], errors: Sequence[str | None]) -> list[Json]:
+    return [
+        {"agent": due.agent.name, "unread": due.wake.unread, "notify": "failed" if error else "sent", "error": error}
+        for due, error in zip(owed, errors, strict=True)
+    ]

@@ -138,7 +138,7 @@ def wake_settings(bus: Bus, agent: Agent) -> Json | None:
     settings = bus.config.agent(agent.name)
     if agent.machine != bus.machine_id or "notify" not in settings:
         return None
-    return {"dir": settings.get("dir"), **settings["notify"]}
+    return {**settings["notify"], "dir": settings.get("dir") or settings["notify"].get("dir")}
 
 
 def _notify(bus: Bus, agent: Agent, bits: int) -> str:

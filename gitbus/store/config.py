@@ -8,6 +8,7 @@ from typing import Any
 
 from gitbus_registry import documents
 from gitbus_registry.documents import Fields
+from gitbus_registry.names import is_name
 
 from . import durable
 
@@ -29,7 +30,7 @@ class Config:
                 return
             stamp = (found.st_ino, found.st_mtime_ns, found.st_size)
             if stamp != self._stamp:
-                document = documents.load(self._path, Path(self._path).read_bytes())
+                document = _without_blanks(documents.load(self._path, Path(self._path).read_bytes()))
                 _check(Fields(self._path, document))
                 self._stamp, self.document = stamp, document
 
@@ -46,11 +47,20 @@ class Config:
                 self.refresh()
 
 
+def _without_blanks(mapping: dict[str, Any]) -> dict[str, Any]:
+    """A key with nothing after it is what remains when a person deletes its entries."""
+    return {k: _without_blanks(v) if isinstance(v, dict) else v for k, v in mapping.items() if v != ""}
+
+
 def _check(fields: Fields) -> None:
     fields.optional("ring")
     agents = fields.section("agents")
     for name in list(agents.rest):
+        if not is_name(name):
+            raise agents.error(name, "an agent's name, in lower case")
         agent = agents.section(name)
         agent.optional("dir", os.path.isabs, "an absolute path")
         if "notify" in agent.rest:
-            agent.section("notify").text("adapter")
+            notify = agent.section("notify")
+            if notify.text("adapter") == "command":
+                notify.text("command", str.strip, "a command line")

@@ -17,7 +17,11 @@ class CommandAdapter:
             "GITBUS_MESSAGE_ID": wake.message_id,
         }
         words = shlex.split(wake.settings["command"])
-        outcome = process.run(words, env=environment, cwd=wake.settings.get("dir"), limit_s=wake.timeout_s)
+        words[0] = os.path.expanduser(words[0])
+        # Worktrees come and go, and most commands do not care where they run.
+        directory = wake.settings.get("dir") or "/"
+        cwd = directory if os.path.isdir(directory) else "/"
+        outcome = process.run(words, env=environment, cwd=cwd, limit_s=wake.timeout_s)
         if outcome.timed_out:
             raise WakeError(f"{words[0]} did not finish in {wake.timeout_s:g} s")
         if outcome.status:

@@ -1,5 +1,6 @@
 """What a sender hands in, and the checks on it that need no lock."""
 
+import codecs
 import os
 import stat
 from collections.abc import Iterator
@@ -34,9 +35,9 @@ def check(bus: Bus, draft: Draft) -> None:
     body, most = _utf8(draft.body, "The body"), bus.state.policy["max-body"]
     if len(body) > most:
         raise Refused("too_large", f"The body is over {most} bytes (policy max-body). Send it with --attach.")
-    if not body.strip():
+    if not body.removeprefix(codecs.BOM_UTF8).strip():
         raise Refused("empty_body", "The body is empty. Give it as an argument, with --file, or on stdin.")
-    if bool(draft.to) == bool(draft.reply_to):
+    if bool(draft.to) == (draft.reply_to is not None):
         raise Refused("unknown_recipient", "Name a recipient. See: gitbus agents")
     if draft.act is not None and draft.act not in ACTS:
         hint = suggestion(draft.act, ACTS)

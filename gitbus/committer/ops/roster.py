@@ -3,7 +3,7 @@
 import os
 import shlex
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from gitbus.errors import Refused, UsageError
 from gitbus.log import queries, views
@@ -14,7 +14,7 @@ from gitbus_registry.policy import RING
 from gitbus_registry.state import State, principal
 
 from .. import notifier
-from ..calls import Call, operation
+from ..calls import Call, Shape, operation
 
 
 @operation()
@@ -40,6 +40,8 @@ def join(
         settings.pop("notify", None)
         if _split(notify_command):
             settings["notify"] = {"adapter": "command", "command": notify_command}
+            if call.caller.cwd:  # what its relative paths meant to whoever typed it
+                settings["notify"]["dir"] = call.caller.cwd
 
     def wanted(agent: Agent) -> Agent:
         return replace(agent, runtime=runtime or agent.runtime, human=agent.human if human is None else human)
@@ -91,7 +93,7 @@ def describe(call: Call, agent: Agent) -> Json:
 
 @operation("write")
 def renotify(call: Call, name: str | None = None) -> list[Json]:
-    bus, results = call.bus, []
+    bus = call.bus
     chosen = [bus.state.agent(name)] if name else bus.local_agents()
     if name and chosen[0].machine != bus.machine_id:
         raise Refused("not_local", f"{principal(chosen[0])} can only be woken from its own machine. Run it there.")
@@ -99,21 +101,29 @@ def renotify(call: Call, name: str | None = None) -> list[Json]:
         raise Refused(
             "no_wake", f"Nothing wakes {chosen[0].name}. Run: gitbus join {chosen[0].name} --notify-command CMD"
         )
-    for agent in chosen:
-        if owed := call.committer.notifier.owed(agent, again=True):
-            error = notifier.deliver(owed[0])
-            call.committer.notifier.record(agent, owed[1], error)
-            results.append(
-                {"agent": agent.name, "unread": owed[0].unread, "notify": "failed" if error else "sent", "error": error}
-            )
-    return results
+    owed = [due for agent in chosen if (due := call.committer.notifier.owed(agent, again=True))]
+    if not call.committer.in_background:
+        call.committer.notifier.asked_for = owed
+        return []
+    errors = notifier.deliver_all(owed)
+    for due, error in zip(owed, errors, strict=True):
+        call.committer.notifier.record(due.agent, due.messages, error)
+    return notifier.outcomes(owed, errors)
+
+
+@dataclass
+class _WakeOutcome:
+    agent: str
+    messages: list[str]
+    error: str | None
 
 
 @operation("mark")
 def record_wakes(call: Call, outcomes: list[Json]) -> None:
     """For a committer inside a command, which wakes agents after it has released the lock."""
-    for outcome in outcomes:
-        call.committer.notifier.record(call.bus.state.agents[outcome["agent"]], outcome["messages"], outcome["error"])
+    for outcome in map(Shape(_WakeOutcome).checked, outcomes):
+        messages = [views.find(call.bus, typed).id for typed in outcome["messages"]]
+        call.committer.notifier.record(call.bus.state.agent(outcome["agent"]), messages, outcome["error"])
 
 
 @operation()

@@ -18,8 +18,9 @@ from gitbus.protocol import Json
 from gitbus.trust import addressing
 from gitbus.trust.addressing import Routing
 from gitbus_registry.entries import Agent
+from gitbus_registry.errors import RegistryError
 
-from ..calls import Call, Shape, operation
+from ..calls import Call, Shape, as_unknown, operation
 from . import drafts, membership
 from .drafts import Draft
 
@@ -125,14 +126,17 @@ def _still_here(call: Call, sender: Agent) -> Agent:
 
 def _address(call: Call, sender: Agent, draft: Draft, attachments: tuple[Attachment, ...]) -> list[_Outgoing]:
     state, cause, thread, hops = call.bus.state, None, None, 0
-    if draft.reply_to:
+    if draft.reply_to is not None:
         row = views.find(call.bus, draft.reply_to)
         answered = views.load(call.bus.repository, row.id)
         _check_reply(sender, row, answered, draft)
         channels = [_reply_channel(call, sender, row, answered)]
         cause, thread, hops = row.id, answered.thread or row.id, addressing.hops_after(answered.hops, sender)
     else:
-        channels = list(dict.fromkeys(map(state.branch_for, draft.to)))
+        try:
+            channels = list(dict.fromkeys(map(state.branch_for, draft.to)))
+        except RegistryError as error:
+            raise as_unknown(error, "unknown_recipient") from None
     outgoing = []
     for channel in channels:
         message = Message(
