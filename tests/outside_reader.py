@@ -116,11 +116,13 @@ class Reader:
         return self.git(*words).decode().split()
 
     def state(self, commit):
-        state = {"machines": {}, "agents": {}, "invites": {}, "channels": {}, "keys": {}}
+        state = {"machines": {}, "agents": {}, "invites": {}, "channels": {}, "keys": {}, "ever": {}}
         for path in self.words("ls-tree", "-r", "--name-only", commit):
             if match := re.fullmatch(r"(machines|agents|invites|channels)/(.+)\.yaml", path):
                 entry = yaml.load(self.git("show", f"{commit}:{path}"), yaml.BaseLoader)
                 state["keys"] |= {key["public"]: (match[1], entry, key) for key in entry.get("keys", ())}
+                if match[1] == "agents":
+                    state["ever"][match[2]] = entry
                 if entry.get("retired") != "true":
                     state[match[1]][match[2]] = entry
         policy = yaml.load(self.git("show", f"{commit}:bus.yaml"), yaml.BaseLoader).get("policy", {})
@@ -177,9 +179,9 @@ class Reader:
         marks = [tuple(line.split()) for line in head.decode().splitlines()[2:]]
         state, latest = self.state(cited), self.state(self.states[0])
         for mark, agent, message in marks:
-            need(state["agents"].get(agent, {}).get("machine") == machine, "another machine's agent")
-            need(mark != "released" or agent in state["humans"], "released by an agent")
-            if latest["agents"].get(agent, {}).get("machine", machine) != machine and message in self.parents:
+            need(state["ever"].get(agent, {}).get("machine") == machine, "another machine's agent")
+            need(mark != "released" or state["ever"][agent].get("human") == "true", "released by an agent")
+            if latest["ever"][agent]["machine"] != machine and message in self.parents:
                 registry = one(self.trailers(message), "registry")
                 need(registry in (None, *self.words("rev-list", cited)), "marked after a move")
         return marks
@@ -202,8 +204,8 @@ class Reader:
         need(layout(subject, body.decode()) == (head.decode(), place), "head")
         attached = []
         for n, value in enumerate(trailers.get("attachment", []), 1):
-            number, size, name = value.split(" ", 2)
-            name, data = unquote(name, errors="strict"), files.pop(f"files/{n}", None)
+            number, size, name = value.split(" ")
+            name, data = unquote(name), files.pop(f"files/{n}", None)
             need(data is not None and (number, size) == (str(n), str(len(data))), "attachment")
             need(n <= 32 and len(data) <= state["max-attachment"] and len(name.encode()) <= 255, "attachment limits")
             need(
@@ -215,11 +217,11 @@ class Reader:
         need(set(flags.values()) <= {None, "true"}, "flags")
         return {
             **{name: value == "true" for name, value in flags.items()},
-            **{name: unquote(one(trailers, name) or "", errors="strict") for name in LABELS},
+            **{name: unquote(one(trailers, name) or "") for name in LABELS},
             "subject": subject,
             "body": body.decode(),
             "act": act,
-            "key": unquote(key, errors="strict"),
+            "key": unquote(key),
             "clock": int(clock),
             "files": tuple(attached),
             "in_reply_to": one(trailers, "in-reply-to"),
@@ -249,7 +251,7 @@ class Reader:
         if message["imported-from"]:
             recipients = set()
         held = not message["imported-from"] and (message["needs_human"] or hops > state["max-hops"])
-        return {"thread": thread, "hops": hops, "recipients": recipients, "holders": state["humans"] if held else None}
+        return {"thread": thread, "hops": hops, "recipients": recipients, "needs_release": held}
 
     def position(self, commit):
         found, before = self.judge(commit), [self.position(parent) for parent in self.parents[commit]]
@@ -263,9 +265,10 @@ class Reader:
         return {agent for kind, agent, marked in self.marks if (kind, marked) == (mark, message["id"])}
 
     def held(self, message):
-        return message["holders"] is not None and not self.marked("released", message)
+        return message["needs_release"] and not self.marked("released", message)
 
     def unread(self, name):
-        (agent,) = (agent for agent in self.state(self.states[0])["agents"] if name_of(agent) == name)
-        mail = [m for m in self.transcript if agent in (m["holders"] if self.held(m) else m["recipients"])]
+        latest = self.state(self.states[0])
+        (agent,) = (agent for agent in latest["agents"] if name_of(agent) == name)
+        mail = [m for m in self.transcript if agent in (latest["humans"] if self.held(m) else m["recipients"])]
         return sorted((m for m in mail if agent not in self.marked("read", m)), key=lambda m: not m["urgent"])

@@ -52,6 +52,7 @@ def build(world, root):
     away.rename(world.hub)
     world.sync()
     send(laptop, "dana", "dev", "after the merge")
+    mini.run("join", "erin", "--human")  # after the mail was held
     world.sync()
 
     git(root, "clone", "--no-checkout", world.hub, clone := root / "clone")
@@ -92,6 +93,6 @@ def test_an_outside_reader_agrees_with_gitbus(world, scratch):
             read = {name for name, its in theirs["recipients"].items() if its["state"] in ("read", "answered")}
             assert set(map(name_of, reader.marked("read", ours) & ours["recipients"])) == read
 
-    for machine, agent in ((laptop, "alice"), (laptop, "carol"), (laptop, "dana"), (mini, "bob")):
+    for machine, agent in ((laptop, "alice"), (laptop, "carol"), (laptop, "dana"), (mini, "bob"), (mini, "erin")):
         unread = [message["id"] for message in machine.json("inbox", "--peek", "--as", agent)]
         assert unread and unread == [message["id"] for message in reader.unread(agent)]
