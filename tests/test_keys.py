@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from forgery import Forger, codes, finding_codes, logged, refusal, stop, unread
+from forgery import Forger, codes, finding_codes, logged, message_objects, refusal, stop, unread
 from gitbus.store.keys import Keys
 from harness import eventually
 
@@ -93,6 +93,22 @@ def test_a_rotation_with_an_unknown_outcome_is_settled_by_the_next_sync(world, p
     assert_clean(world, ["one", "two"])
 
 
+def test_rotating_a_machine_leaves_no_merge_under_its_old_key(world, pair):
+    laptop, mini = pair
+    stop(mini)
+    mini.env["GITBUS_NO_DAEMON"] = "1"
+    laptop.client("alice").send("alice", "one")
+    laptop.client().sync()
+    stop(laptop)
+    hub = Forger(world.hub)
+    # With mail in a lane as well, whoever fetches holds a merge that the remote lacks.
+    aside = message_objects(hub.steal(laptop, "alice"), "inbox/alice", "two", hub.tip("registry"))
+    hub.force("lanes/laptop/inbox/alice", hub.write(aside))
+    mini.run("key", "rotate", "mini")
+    assert mini.git("rev-list", "--merges", "inbox/alice")
+    assert mini.json("audit")["findings"] == []
+
+
 def test_a_key_rotates_only_where_it_lives_even_if_lost(world, pair):
     laptop, mini = pair
     mini.client("bob").send("alice", "one")
@@ -173,7 +189,7 @@ def test_a_revoked_machine_says_so(world, pair):
     laptop, mini = pair
     laptop.client("alice").send("bob", "one")
     world.sync()
-    assert refusal(mini, "revoke", machine="laptop") == "last_admin"
+    assert refusal(mini, "revoke", machine="laptop") == "not_allowed"
     assert laptop.json("revoke", "mini") == laptop.json("revoke", "mini")
     assert b"revoked" in mini.run("sync", exit=6).stderr
     assert mini.refused("send", "alice", "x", "--as", "bob")["code"] == refusal(mini, "join", name="eve") == "revoked"

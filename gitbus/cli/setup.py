@@ -66,7 +66,9 @@ def remote() -> None:
 def remote_set(url: str, prefix: str) -> None:
     """Attach or move the remote, and push the bus to it."""
     attached = session().call("remote_set", url=url, prefix=prefix)
-    output.result(attached, f"Synced with {attached['remote']}. Add a machine with: gitbus invite")
+    output.result(
+        attached, f"Synced with {attached['remote']}. Set it on any other machines too, or add one with: gitbus invite"
+    )
 
 
 @click.group(invoke_without_command=True)

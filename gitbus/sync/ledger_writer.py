@@ -89,7 +89,9 @@ class LedgerWriter:
         with bus.lock:
             bus.ending_keys = {*bus.ending_keys, public}
         unsynced = "SELECT branch FROM commits INDEXED BY unsynced WHERE synced = 0 AND signer = ? LIMIT 1"
-        if syncer.remote and bus.query(unsynced, (short_key(public),)):
+        # Provisional merges are signed by the machine, and are not in the index.
+        signs_merges = any(key.public == public for key in bus.machine.keys)
+        if syncer.remote and (signs_merges or bus.query(unsynced, (short_key(public),))):
             try:
                 syncer.exchange()
             except NeedsAttention as problem:

@@ -16,6 +16,7 @@ from .state import ALLOWED_SIGNERS, State, principal
 def check_first(state: State, public: str) -> None:
     """The first commit holds one admin machine, and is signed by it."""
     _check_consistent(state)
+    _check_has_admin(state)
     holder, key = state.keys.get(public, (None, None))
     if list(state.entries.values()) != [holder] or not holder or not key or key.principal != principal(holder):
         raise RegistryError("not_allowed", "The first commit must hold only the machine that signed it.")
@@ -42,6 +43,7 @@ def check_change(before: State, after: State, signer: KeyHolder) -> None:
                     "not_allowed",
                     f"{signer.name} may not change {path}. Run this on an admin machine: {admins}.",
                 )
+    _check_has_admin(after)
 
 
 def check_repair(sides: Sequence[State], after: State, signer: KeyHolder, public: str) -> None:
@@ -60,6 +62,7 @@ def check_repair(sides: Sequence[State], after: State, signer: KeyHolder, public
     for key, (holder, _) in after.keys.items():
         if not any(key in side.keys and side.keys[key][0].id == holder.id for side in sides):
             raise RegistryError("not_allowed", "A repair cannot add a key.")
+    _check_has_admin(after)
 
 
 def is_admin(state: State, machine_id: str, public: str) -> bool:
@@ -102,12 +105,14 @@ def _check_consistent(state: State) -> None:
         known = state.agents.keys() & set(channel.members)
         require(len(known) == len(channel.members), f"{channel.name} lists an unknown or repeated member.")
     require(sum(len(h.keys) for h in state.holders()) == len(state.keys), "A key is listed twice.")
-    require(
-        any(machine.admin for machine in state.machines_by_name.values()),
-        "That would leave the bus without an admin. First run: gitbus admin add MACHINE",
-        "last_admin",
-    )
     require(state.files.get(ALLOWED_SIGNERS) == state.allowed_signers(), "allowed_signers does not match.")
+
+
+def _check_has_admin(state: State) -> None:
+    if not any(machine.admin for machine in state.machines_by_name.values()):
+        raise RegistryError(
+            "last_admin", "That would leave the bus without an admin. First run: gitbus admin add MACHINE"
+        )
 
 
 def _check_history(old: KeyHolder | None, new: KeyHolder, signer: KeyHolder) -> None:
