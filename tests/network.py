@@ -10,6 +10,7 @@ import psutil
 from harness import bodies, eventually, git
 
 NO_DAEMON = {"GITBUS_NO_DAEMON": "1"}
+NO_POLLING = "from gitbus.sync import pace\npace.poll_interval_s = lambda *_: 1e6"
 
 
 def plain_remote(path):
@@ -52,7 +53,7 @@ def shift_clock(machine, seconds):
 
 def never_poll(machine, ring):
     """After this, only that ring can bring mail unprompted."""
-    restart(machine, "from gitbus.sync import pace\npace.poll_interval_s = lambda *_: 1e6\n")
+    restart(machine, NO_POLLING)
     eventually(lambda: ring in status(machine)["rings"])
 
 

@@ -83,7 +83,9 @@ def test_hub_hooks_that_are_missing_or_altered(world):
 def test_a_remote_that_cannot_be_reached(world):
     laptop = world.first("laptop")
     with unplugged(world.hub):
-        assert f"git ls-remote {world.hub}" in diagnosis(laptop, "remote_unreachable")["remedy"]
+        [finding] = laptop.json("doctor", exit=6)["findings"]
+    assert "does not appear to be a git repository" in finding["message"]
+    assert f"git ls-remote {world.hub}" in finding["remedy"]
     assert is_healthy(laptop)
 
 

@@ -2,10 +2,23 @@
 
 from pathlib import Path
 
+import pytest
+
 from gitbus.format import token as token_format
 from gitbus.sync import hub
 from harness import eventually, git
-from network import arrives, never_poll, plain_remote, record_pushes, remote_tips, script, status
+from network import (
+    NO_POLLING,
+    arrives,
+    codes,
+    never_poll,
+    plain_remote,
+    record_pushes,
+    remote_tips,
+    restart,
+    script,
+    status,
+)
 
 
 def code_repository(world, *branches):
@@ -45,8 +58,8 @@ def test_init_refuses_a_remote_with_other_branches(world):
 
 def test_a_prefix_that_is_already_a_branch_is_refused_with_the_hosts_reason(world):
     remote, code = code_repository(world, "gitbus")
-    error = world.blank("laptop").refused("init", "--remote", remote, "--prefix", "gitbus")
-    assert "refs/heads/gitbus' exists" in error["message"]
+    [line] = world.blank("laptop").run("init", "--remote", remote, "--prefix", "gitbus", exit=3).stderr.splitlines()
+    assert b"refs/heads/gitbus' exists" in line
     assert remote_tips(remote) == {"gitbus": code}
 
 
@@ -102,3 +115,18 @@ def test_moving_to_a_new_remote_carries_all_history(world, pair):
     assert {"bus/registry", "bus/inbox/bob"} <= set(pushes()[0])
     eventually(lambda: status(laptop)["rings"] == [])
     assert status(laptop)["ok"]
+
+
+@pytest.mark.parametrize("loss", ["deleted", "rewound"])
+def test_lost_history_is_reported_even_when_a_push_refills_it_first(world, loss):
+    laptop = world.first("laptop", "alice", "bob", remote=plain_remote(world.hub))
+    restart(laptop, NO_POLLING)
+    alice = laptop.client("alice")
+    first, _ = alice.send_many(2 * [{"to": "bob", "body": "early"}])
+    assert laptop.json("sync")["ok"]
+    ref = "refs/heads/inbox/bob"
+    git(world.hub, "update-ref", *(["-d", ref] if loss == "deleted" else [ref, first.id]))
+    [last] = alice.send("bob", "late")
+    alice.wait_for(last.id, "synced", timeout=45)
+    assert codes(laptop.json("status", exit=6)) == {"history_lost"}
+    assert remote_tips(world.hub)["inbox/bob"] == last.id

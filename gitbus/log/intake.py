@@ -5,8 +5,9 @@ Signatures are checked outside the bus's lock and stored in small batches, so se
 
 import itertools
 import logging
-from collections.abc import Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING
+import time
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, TypeVar
 
 from gitbus.format import order
 from gitbus.trust.judge import Verdict
@@ -15,7 +16,9 @@ if TYPE_CHECKING:
     from .bus import Bus
 
 logger = logging.getLogger(__name__)
+T = TypeVar("T")
 _CHUNK = 250
+_GIVE_WAY_S = 0.002
 
 
 def receive(bus: "Bus", tips: Mapping[str, Sequence[str]]) -> None:
@@ -71,10 +74,17 @@ def settle_pending(bus: "Bus") -> None:
                     batch.index.add(branch, judge.judge(branch, waiting), synced, seq=seq)
 
 
-def _judged_chunks(bus: "Bus", tips: Mapping[str, Sequence[str]]) -> Iterator[list[tuple[str, Verdict]]]:
-    verdicts = (pair for branch, commits in tips.items() for pair in _judge_new(bus, branch, commits))
-    while chunk := list(itertools.islice(verdicts, _CHUNK)):
+def chunks(items: Iterable[T]) -> Iterator[list[T]]:
+    """As many as one batch should hold. Python's locks are not fair, so a pause lets a waiting send in."""
+    remaining = iter(items)
+    while chunk := list(itertools.islice(remaining, _CHUNK)):
         yield chunk
+        if len(chunk) == _CHUNK:
+            time.sleep(_GIVE_WAY_S)
+
+
+def _judged_chunks(bus: "Bus", tips: Mapping[str, Sequence[str]]) -> Iterator[list[tuple[str, Verdict]]]:
+    return chunks(pair for branch, commits in tips.items() for pair in _judge_new(bus, branch, commits))
 
 
 def _judge_new(bus: "Bus", branch: str, tips: Sequence[str]) -> Iterator[tuple[str, Verdict]]:

@@ -29,8 +29,10 @@ class Health:
         self.push_in_doubt: bool = saved.get("push_in_doubt", False)
 
     def succeeded(self) -> None:
-        self.last_success = time.time()
+        first, self.last_success = self.last_success is None, time.time()
         self.failed(None)
+        if first:
+            self.save()
 
     def failed(self, error: str | None) -> None:
         if error != self.error:

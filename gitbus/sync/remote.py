@@ -24,6 +24,7 @@ _MOST_REFS_PER_PUSH = 400
 _PATTERNS = [*(f"{kind}/*" for kind in (*branches.CHANNEL_KINDS, branches.LANES)), *(f"{n}*" for n in branches.LEDGERS)]
 _PROGRESS = re.compile(r"(remote: )?((Enumerating|Counting|Compressing|Writing|Receiving|Resolving) |Delta |Total )")
 _NOISE = re.compile(r"hint:|To |From |error: failed to push|Please make sure|and the repository exists")
+_NO_DETAIL = "fatal: Could not read from remote repository."
 _RACE = re.compile(
     r"fetch first|non-fast-forward|failed to update ref|cannot lock ref|failed to lock|incorrect old value|"
     r"reference already exists|reference does not exist"
@@ -36,9 +37,13 @@ class Unreachable(Exception):
         self.in_doubt = in_doubt  # a push was cut off after its data went out
 
 
-class Pushed(NamedTuple):
-    result: Literal["taken", "raced", "rejected"]
+Result = Literal["taken", "raced", "rejected"]
+
+
+class Answer(NamedTuple):
+    result: Result
     reason: str = ""
+    previous: str | None = None  # what a branch that was taken pointed to before
 
 
 class Remote:
@@ -79,16 +84,16 @@ class Remote:
         refspecs = [f"+refs/heads/{self.prefix}{pattern}:{TRACKING}{pattern}" for pattern in _PATTERNS]
         self._fetch(["--prune", NAME, *refspecs], silence_s)
 
-    def push(self, updates: Mapping[str, str | None]) -> dict[str, Pushed]:
+    def push(self, updates: Mapping[str, str | None]) -> dict[str, Answer]:
         """Set each branch to a commit, or delete it.
 
         A hook or one bad object fails a whole push, so it is halved until the culprit stands alone.
         """
-        results: dict[str, Pushed] = {}
+        results: dict[str, Answer] = {}
         suspects = list(updates)
         if len(updates) <= _MOST_REFS_PER_PUSH:
             results = self._push_together(updates)
-            suspects = [name for name, pushed in results.items() if pushed.result == "rejected"]
+            suspects = [name for name, answer in results.items() if answer.result == "rejected"]
         if len(suspects) > 1:
             for half in (suspects[::2], suspects[1::2]):
                 try:
@@ -97,22 +102,25 @@ class Remote:
                     raise Unreachable(str(error), in_doubt=True) from None
         return results
 
-    def _push_together(self, updates: Mapping[str, str | None]) -> dict[str, Pushed]:
+    def _push_together(self, updates: Mapping[str, str | None]) -> dict[str, Answer]:
         heads = f"refs/heads/{self.prefix}"
         outcome = git.run(
             self.repository.path,
             # With a fetch refspec, git moves the tracking ref of each branch that the remote takes.
             *("-c", f"remote.{NAME}.fetch=+{heads}*:{TRACKING}*"),
+            *("-c", "core.abbrev=40"),
             *("push", "--porcelain", "--progress", "--no-verify", "--recurse-submodules=no", NAME),
             *(f"{commit or ''}:{heads}{branch}" for branch, commit in updates.items()),
         )
         results = {}
         for flag, ref, summary in re.findall(r"^(.)\t[^:\n]*:(\S+)\t(.*)$", outcome.stdout, re.MULTILINE):
+            branch = ref.removeprefix(heads)
             if flag != "!":
-                results[ref.removeprefix(heads)] = Pushed("taken")
+                previous = {" ": summary.partition("..")[0], "=": updates.get(branch)}.get(flag)
+                results[branch] = Answer("taken", previous=previous)
             elif not summary.startswith("[remote failure]"):
                 reason = f"{summary}: {_reason(outcome)}"
-                results[ref.removeprefix(heads)] = Pushed("raced" if _RACE.search(summary) else "rejected", reason)
+                results[branch] = Answer("raced" if _RACE.search(summary) else "rejected", reason)
         if results.keys() != updates.keys():
             in_doubt = any(_PROGRESS.match(line) for line in outcome.stderr.splitlines())
             raise Unreachable(_reason(outcome), in_doubt)
@@ -144,7 +152,10 @@ class Remote:
 
 def _reason(outcome: Outcome) -> str:
     """What git and the host said, as one line that is safe to log and print."""
-    lines = (line.strip() for line in outcome.stderr.splitlines())
-    said = " ".join(line for line in lines if line and not _PROGRESS.match(line) and not _NOISE.match(line))
+    lines = [line.strip() for line in outcome.stderr.splitlines()]
+    lines = [line for line in lines if line and not _PROGRESS.match(line) and not _NOISE.match(line)]
+    lines = [line for line in lines if line != _NO_DETAIL] or lines
+    said = " ".join(line.removeprefix("fatal: ") for line in lines)
     said = "".join(character if character.isprintable() else "?" for character in said)
-    return ("it did not answer in time. " * outcome.timed_out + urls.without_credentials(said)[:600]).strip()
+    reason = "it did not answer in time. " * outcome.timed_out + urls.without_credentials(said)[:600]
+    return reason.rstrip(". ") or f"git exited with status {outcome.status}"

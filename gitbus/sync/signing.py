@@ -2,7 +2,7 @@
 
 from gitbus.format import records
 from gitbus.format.records import Mark
-from gitbus.log import views
+from gitbus.log import intake, views
 from gitbus.log.bus import Bus, KeyChanging
 
 
@@ -17,14 +17,15 @@ def sign_merges_again(bus: Bus) -> None:
 
 
 def acknowledge_delivery(bus: Bus) -> None:
-    marks = []
+    """In small batches, so that sends carry on after a large fetch."""
     query = "SELECT id FROM unread INDEXED BY undelivered JOIN commits USING (seq) WHERE agent = ? AND undelivered = 1"
+    owed: list[list[Mark]] = []
     for agent in bus.local_agents():
         kinds = [records.DELIVERED, records.WAKING] if views.wake_settings(bus, agent) else [records.DELIVERED]
-        marks += [Mark(kind, agent.id, message) for (message,) in bus.query(query, (agent.id,)) for kind in kinds]
-    if marks:
+        owed += [[Mark(kind, agent.id, message) for kind in kinds] for (message,) in bus.query(query, (agent.id,))]
+    for chunk in intake.chunks(owed):
         with bus.batch() as batch:
             try:
-                batch.append_marks(marks)
+                batch.append_marks(mark for marks in chunk for mark in marks)
             except KeyChanging:  # the registry change that follows brings us back here
                 return

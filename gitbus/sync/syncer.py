@@ -9,6 +9,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from typing import NamedTuple
 
 from gitbus.errors import NeedsAttention, Refused
 from gitbus.format import branches
@@ -20,9 +21,14 @@ from gitbus_registry.names import name_of
 from . import candidates, git, pace, signing
 from .health import Health
 from .pace import Planner, Updates
-from .remote import TRACKING, Pushed, Remote, Unreachable
+from .remote import TRACKING, Remote, Result, Unreachable
 
 _EXCHANGE_S = 60.0
+
+
+class Pushed(NamedTuple):
+    result: Result
+    reason: str
 
 
 class Syncer:
@@ -152,19 +158,21 @@ class Syncer:
         self.pushed_at, self.health.push_in_doubt = time.monotonic(), True
         try:
             with self._noting_failure():
-                results = self.remote.push(updates)
+                answers = self.remote.push(updates)
         except Unreachable as error:
             self.must_fetch, self.health.push_in_doubt = True, was_in_doubt
             self._doubt(was_in_doubt or error.in_doubt)
             raise
         self.health.push_in_doubt = was_in_doubt
-        theirs, now = dict(self.theirs), time.monotonic()
-        for name, (result, reason) in results.items():
+        results, theirs, now = {}, dict(self.theirs), time.monotonic()
+        for name, (result, reason, previous) in answers.items():
             commit = updates[name]
             if result == "raced" and not self.planner.raced(name, theirs.get(name), now):
-                result, results[name] = "rejected", Pushed("rejected", reason)
+                result = "rejected"
+            results[name] = Pushed(result, reason)
             if result == "taken":
                 self.planner.taken(name)
+                self._report_if_lost(name, previous)  # this push has refilled it, so no fetch will notice
                 theirs.pop(name, None)
                 theirs.update({name: commit} if commit else {})
             elif result == "raced":
@@ -213,7 +221,7 @@ class Syncer:
                 raise NeedsAttention("sync_failed", "Other machines keep winning the race. Run it again: gitbus sync")
             results = self.push(updates)
             # A lane that was pushed comes up once more, to be deleted.
-            done = {name for name, (result, _) in results.items() if result != "raced" and not settling}
+            done = {name for name, pushed in results.items() if pushed.result != "raced" and not settling}
             settled |= {name for name in done if not (self.theirs.get(name) == updates[name] and "lanes/" in name)}
             if self.must_fetch:
                 time.sleep(random.uniform(0, 0.1))
@@ -232,20 +240,22 @@ class Syncer:
         now, own_lanes = time.monotonic(), branches.lane(name_of(self.bus.machine_id), "")
         for name in {name for name, _ in self.theirs.items() ^ theirs.items()}:
             self.active_at = now
-            old, new = self.theirs.get(name), theirs.get(name)
-            if name.startswith(f"{branches.LANES}/"):
-                if new and not name.startswith(own_lanes) and (channel := branches.channel_of(name)):
-                    self.planner.contended(channel, now)
-            elif old and not (new and self.bus.repository.contains(new, old)) and self._is_ours(name):
-                self.health.lost_history(name, old)
+            self._report_if_lost(name, theirs.get(name))
+            others_lane = name.startswith(f"{branches.LANES}/") and not name.startswith(own_lanes)
+            if others_lane and name in theirs and (channel := branches.channel_of(name)):
+                self.planner.contended(channel, now)
+
+    def _report_if_lost(self, branch: str, found: str | None) -> None:
+        known = self.theirs.get(branch)
+        if not known or known == found or not (branch in self.bus.ledgers or branches.is_channel(branch)):
+            return
+        if not (found and self.bus.repository.contains(found, known)):
+            self.health.lost_history(branch, known)
 
     def _nothing_to_push(self, branch: str) -> bool:
         ledger = self.bus.ledgers.get(branch)
         ours = ledger.tip if ledger else self.bus.branches.get(branch, NO_BRANCH).ref
         return ours in (None, self.theirs.get(branch))
-
-    def _is_ours(self, branch: str) -> bool:
-        return branch in self.bus.ledgers or branches.is_channel(branch)
 
     def _take_in_ledger(self, name: str) -> None:
         ledger, tip = self.bus.ledgers[name], self.theirs.get(name)

@@ -24,6 +24,7 @@ from . import status
 from .status import finding
 
 _PROBE = "refs/gitbus/doctor"
+_STATUS = "mail and quarantine"
 _LOW_DISK_BYTES = 200 * 1024 * 1024
 _SKEW_S = 300
 _RECENT_ROWS = 5000
@@ -43,9 +44,12 @@ def doctor(call: Call) -> list[Json]:
         "ring": _ring,
         "clocks": _clocks,
         "admins": _admins,
-        "mail and quarantine": lambda call: iter(status.status(call)["findings"]),
+        _STATUS: lambda call: iter(status.status(call)["findings"]),
     }
-    return [{"check": name, "findings": list(check(call))} for name, check in checks.items()]
+    found = {name: list(check(call)) for name, check in checks.items()}
+    if any(problem["code"] == "remote_unreachable" for problem in found["remote"]):  # say it once
+        found[_STATUS] = [problem for problem in found[_STATUS] if problem["code"] != "sync_failed"]
+    return [{"check": name, "findings": findings} for name, findings in found.items()]
 
 
 def _write(call: Call) -> Findings:
@@ -93,7 +97,7 @@ def _remote(call: Call) -> Findings:
         yield finding("bad_timeout", message, "Set it to a number of seconds, then: gitbus daemon stop")
     if syncer.remote and (failure := syncer.try_fetch(git.network_silence_s())):
         remedy = f"Make this work without a prompt: git ls-remote {shlex.quote(syncer.remote.shown)}"
-        yield finding("remote_unreachable", f"Cannot fetch: {failure}", remedy)
+        yield finding("remote_unreachable", f"Cannot fetch: {failure}.", remedy)
 
 
 def _hub(call: Call) -> Findings:

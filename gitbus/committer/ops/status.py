@@ -2,7 +2,6 @@
 
 import time
 
-from gitbus.format.branches import REGISTRY
 from gitbus.log import views
 from gitbus.protocol import Json
 
@@ -62,14 +61,15 @@ def _findings(call: Call, report: Json) -> list[Json]:
     if not bus.is_member:
         found.append(finding("revoked", "This machine has been revoked.", "Connect again in a new GITBUS_HOME."))
     if health.error:
-        found.append(finding("sync_failed", f"Sync is failing: {health.error}", "Once the remote is back: gitbus sync"))
+        message = f"Sync is failing: {health.error.rstrip('.')}."
+        found.append(finding("sync_failed", message, "Once the remote is back: gitbus sync"))
     if (report["backlog_age"] or 0) > _OLD_BACKLOG_S + 2 * syncer.push_interval_s:
         waiting = f"{report['backlog']} unsynced, the oldest for {report['backlog_age']} s."
         found.append(finding("old_backlog", waiting, "Run: gitbus sync"))
     for branch, reason in health.rejected.items():
         remedy = "Change the host's rule, or take the message back: gitbus withdraw ID"
-        found.append(finding("branch_rejected", f"The remote refuses {branch}: {reason}", remedy))
-    if REGISTRY in syncer.forks:
+        found.append(finding("branch_rejected", f"The remote refuses {branch}: {reason}.", remedy))
+    if call.committer.ledgers.forks.other_side():
         found.append(finding("ledger_forked", "The registry has forked.", "On an admin machine: gitbus repair"))
     if health.incidents:
         lost = ", ".join(dict.fromkeys(incident["branch"] for incident in health.incidents))
