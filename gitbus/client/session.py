@@ -17,7 +17,8 @@ _POLL_S = 0.5
 
 
 def new_key() -> str:
-    return os.urandom(8).hex()
+    # Keys that sort by time keep the index's writes on one page.
+    return f"{time.time_ns() // 1_000_000:011x}{os.urandom(6).hex()}"
 
 
 def split_addresses(typed: str) -> list[str]:

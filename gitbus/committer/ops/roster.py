@@ -48,6 +48,13 @@ def join(
 
     def register(state: State) -> State:
         agent = state.agents_by_name.get(name)
+        if agent and agent.machine != bus.machine_id and state.machines[agent.machine].expires:
+            other = names.name_of(agent.machine)
+            raise Refused(
+                "taken",
+                f"{name} is taken by a job on {other}. Give each job its own name, such as {name}-$RUN_ID. "
+                f"If that job is over, run: gitbus revoke {other}",
+            )
         if agent and agent.machine != bus.machine_id:
             raise Refused(
                 "taken",
