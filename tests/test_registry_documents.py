@@ -69,6 +69,7 @@ def test_unknown_fields_are_kept():
         (BOB, "keys", ["x"]),
         (BOB, "keys", [{"public": "ssh-rsa AAAA", "principal": "bob@mini"}]),
         (BOB, "keys", [{**BOB.key.document(), "ended": {"inbox/x": ["HEAD"]}}]),
+        (BOB, "keys", [{**BOB.key.document(), "ended": {"not a branch": []}}]),
         (JOB1, "expires", "tomorrow"),
         (JOB1, "runtimes", [["x"]]),
         (OPEN, "uses", "-1"),

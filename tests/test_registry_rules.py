@@ -165,6 +165,30 @@ def test_the_first_commit_holds_only_its_signer():
     assert refusal(rules.check_first, changes.first_state(MINI), MINI.key.public).code == "last_admin"
 
 
+def test_a_member_leaves_room_for_its_own_revocation():
+    def padded(size):
+        return {"pad": "x" * size}
+
+    rules.check_change(BASE, put(replace(BOB, extra=padded(250_000))), MINI)
+    over = put(replace(BOB, extra=padded(rules.MEMBER_FILE_BYTES)))
+    rules.check_change(BASE, over, LAPTOP)
+    assert refusal(rules.check_change, BASE, over, MINI).code == "too_large"
+    full = with_file("ballast", bytes(rules.MEMBER_TOTAL_BYTES))
+    assert refusal(rules.check_change, full, full.put(NEW), OPEN).code == "too_large"
+    rules.check_change(full, revoked(MINI, full), LAPTOP)
+
+
+def test_nothing_that_a_member_plants_blocks_its_revocation():
+    # Written back in block style, this would be over the size of a file.
+    planted = b"x: " + b"[" * 8 + b"a," * 60_000 + b"]" * 8 + b"\n"
+    before = with_file(BOB.path, BASE.files[BOB.path] + b"  " + planted + planted)
+    rules.check_change(BASE, before, MINI)
+    heads = {f"inbox/{number:064}": tuple(f"{n:040}" for n in range(12)) for number in range(2500)}
+    after = changes.revoke(before, MINI, lambda public: changes.bounded(heads) if public == BOB.key.public else {})
+    rules.check_change(before, after, LAPTOP)
+    assert after.agents[BOB.id].keys[0].accepted.keys() == heads.keys()
+
+
 def test_a_former_admin_loses_its_invites():
     state = changes.set_admin(BASE, LAPTOP, False)
     assert [entry.retired for entry in state.invites.values()] == [True, True]

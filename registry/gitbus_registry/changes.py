@@ -9,6 +9,8 @@ from . import documents, policy
 from .entries import Accepted, Invite, Key, KeyHolder, Machine
 from .state import State, principal
 
+MOST_LAST_COMMITS = 3000
+
 Holder = TypeVar("Holder", bound=KeyHolder)
 # Given a public key, the last commits that it signed.
 LastCommits = Callable[[str], Accepted]
@@ -29,7 +31,18 @@ def without_key(holder: Holder, last_commits: LastCommits) -> Holder:
 
 
 def retired(holder: Holder, last_commits: LastCommits) -> Holder:
-    return replace(without_key(holder, last_commits), retired=True)
+    # Unknown fields go, so that nothing planted in them can make the entry impossible to write back.
+    keys = tuple(replace(key, extra={}) for key in without_key(holder, last_commits).keys)
+    return replace(holder, keys=keys, retired=True, extra={})
+
+
+def bounded(accepted: Accepted) -> Accepted:
+    """At most as many commits as an entry is sure to hold, the first of each branch before any second."""
+    ranked = sorted((rank, branch, commit) for branch, last in accepted.items() for rank, commit in enumerate(last))
+    kept: dict[str, tuple[str, ...]] = {}
+    for _, branch, commit in ranked[:MOST_LAST_COMMITS]:
+        kept[branch] = (*kept.get(branch, ()), commit)
+    return kept
 
 
 def revoke(state: State, machine: Machine, last_commits: LastCommits) -> State:

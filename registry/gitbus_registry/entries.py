@@ -16,6 +16,7 @@ Accepted = Mapping[str, tuple[str, ...]]
 
 _PUBLIC_KEY = re.compile(r"ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAI[A-P][A-Za-z0-9+/]{42}")
 _COMMIT = re.compile(r"[0-9a-f]{40}")
+_BRANCH = re.compile(r"[a-z]+/[a-z0-9._-]{1,64}")
 _TIME = re.compile(r"[0-9]{4}-[0-9]{2}-[0-9]{2}T[0-9]{2}:[0-9]{2}:[0-9]{2}Z")
 
 
@@ -24,7 +25,7 @@ class Key:
     public: str
     principal: str
     accepted: Accepted | None = None
-    extra: Mapping[str, Any] = field(default_factory=dict)
+    extra: Mapping[str, Any] = field(default_factory=dict, compare=False)
 
     @property
     def ended(self) -> bool:
@@ -168,6 +169,8 @@ def _parse_key(fields: Fields) -> Key:
     accepted = None
     if "ended" in fields.rest:
         ended = fields.section("ended")
+        if not all(map(_BRANCH.fullmatch, ended.rest)):
+            raise fields.error("ended", "a mapping from branch names")
         accepted = {branch: ended.texts(branch, _COMMIT.fullmatch, "commits") for branch in list(ended.rest)}
     public = fields.text("public", _PUBLIC_KEY.fullmatch, "an ssh-ed25519 key")
     return Key(public, fields.text("principal"), accepted, fields.rest)

@@ -12,6 +12,10 @@ from .entries import Agent, Channel, Entry, Invite, KeyHolder, Machine
 from .errors import RegistryError
 from .state import ALLOWED_SIGNERS, State, principal
 
+# A quarter of what a reader accepts, so that an admin always has room to record a revocation.
+MEMBER_FILE_BYTES = 256 * 1024
+MEMBER_TOTAL_BYTES = 16 * 1024 * 1024
+
 
 def check_first(state: State, public: str) -> None:
     """The first commit holds one admin machine, and is signed by it."""
@@ -43,6 +47,8 @@ def check_change(before: State, after: State, signer: KeyHolder) -> None:
                     "not_allowed",
                     f"{signer.name} may not change {path}. Run this on an admin machine: {admins}.",
                 )
+    if not (isinstance(signer, Machine) and signer.admin):
+        _check_room(after, changed)
     _check_has_admin(after)
 
 
@@ -106,6 +112,14 @@ def _check_consistent(state: State) -> None:
         require(len(known) == len(channel.members), f"{channel.name} lists an unknown or repeated member.")
     require(sum(len(h.keys) for h in state.holders()) == len(state.keys), "A key is listed twice.")
     require(state.files.get(ALLOWED_SIGNERS) == state.allowed_signers(), "allowed_signers does not match.")
+
+
+def _check_room(state: State, changed: list[str]) -> None:
+    for path in changed:
+        if len(state.files[path]) > MEMBER_FILE_BYTES:
+            raise RegistryError("too_large", f"Only an admin can write {path} at over {MEMBER_FILE_BYTES} bytes.")
+    if sum(map(len, state.files.values())) > MEMBER_TOTAL_BYTES:
+        raise RegistryError("too_large", f"Only an admin can change a registry of over {MEMBER_TOTAL_BYTES} bytes.")
 
 
 def _check_has_admin(state: State) -> None:

@@ -104,7 +104,8 @@ def revoke(call: Call, machine: str) -> Json:
     def end(state: State) -> State:
         if name not in state.machines_by_name and any(old.name == name for old in state.machines.values()):
             return state
-        return changes.revoke(state, state.machine(name), ledgers.last_commits)
+        # A hostile machine could otherwise sign so many unrelated commits that they cannot be listed.
+        return changes.revoke(state, state.machine(name), lambda public: changes.bounded(ledgers.last_commits(public)))
 
     ledgers.change_registry(f"Revoke {name}", end)
     return {"name": name}
