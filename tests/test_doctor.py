@@ -83,6 +83,7 @@ def test_hub_hooks_that_are_missing_or_altered(world):
 def test_a_remote_that_cannot_be_reached(world):
     laptop = world.first("laptop")
     with unplugged(world.hub):
+        assert laptop.json("status", exit=None)["last_sync"]
         [finding] = laptop.json("doctor", exit=6)["findings"]
     assert "does not appear to be a git repository" in finding["message"]
     assert f"git ls-remote {world.hub}" in finding["remedy"]

@@ -2,6 +2,7 @@
 
 import os
 import subprocess
+import time
 from pathlib import Path
 
 import pytest
@@ -48,6 +49,16 @@ def test_a_lane_may_be_deleted(pusher, lane):
     assert pusher.push(pusher.second, lane).returncode == 0
     assert pusher.push("", lane).returncode == 0
     assert remote_tips(pusher.hub) == {}
+
+
+@pytest.mark.parametrize("branch", ["inbox/bob", "lanes/mini/inbox/bob"])
+def test_a_lock_left_by_a_crash_is_cleared_and_a_fresh_one_is_respected(pusher, branch):
+    assert pusher.push(pusher.first, branch).returncode == 0
+    (lock := pusher.hub / f"refs/heads/{branch}.lock").touch()
+    assert pusher.push(pusher.second, branch).returncode == 1
+    os.utime(lock, 2 * (time.time() - 300,))
+    assert pusher.push(pusher.second, branch).returncode == 0
+    assert remote_tips(pusher.hub) == {branch: pusher.second}
 
 
 def test_a_push_rings_the_bell_and_a_dead_listener_does_not_block_it(pusher):

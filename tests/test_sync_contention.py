@@ -4,6 +4,9 @@ import itertools
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
+import pytest
+
+import gitbus
 from harness import bodies, eventually, git
 from network import (
     NO_DAEMON,
@@ -119,7 +122,8 @@ def test_a_refused_branch_does_not_keep_a_past_outage_on_show(world):
     refuse(world.hub, "inbox/bob")
     laptop.client("alice").send("bob", "stuck")
     for _ in range(8):  # each refusal doubles the pause before the next try
-        laptop.run("sync", exit=6)
+        with pytest.raises(gitbus.NeedsAttention):
+            laptop.client().sync()
     with unplugged(world.hub):
         laptop.run("sync", exit=6)
     eventually(lambda: codes(status(laptop)) == {"branch_rejected"})

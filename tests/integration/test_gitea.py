@@ -138,4 +138,4 @@ def test_a_lost_race_goes_by_lane_which_is_then_deleted(gitea, world):
     converge(project.on_disk, laptop, mini)
     assert sorted(message.id for message in clients[0].log("all")) == sorted(sent)
     assert bodies(clients[0].log("all")) == bodies(clients[1].log("all"))
-    assert status(laptop)["ok"]
+    eventually(lambda: status(laptop)["ok"])

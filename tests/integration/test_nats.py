@@ -74,4 +74,14 @@ def test_credentials_for_the_ring_stay_in_the_machines_own_configuration(world, 
         (laptop.home / "config.yaml").write_text(f"ring: {url}\n")
         laptop.client("alice").send("bob", "rung")
         arrives(mini, "bob", "rung")
+
+        # For a while the server wants another password.
+        nats.stop()
+        nats.command[-1], refusals = "changed", nats.log.read_text().count("authentication error")
+        nats.start()
+        eventually(lambda: nats.log.read_text().count("authentication error") >= refusals + 4)
+        nats.stop()
+        nats.command[-1] = "hunter2"
+        nats.start()
+        eventually(lambda: status(mini)["rings"] == ["nats"])
     assert files_holding("hunter2", laptop.home) == {"config.yaml"}
