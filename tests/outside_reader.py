@@ -177,14 +177,11 @@ class Reader:
     def receipt(self, head, machine, cited):
         need(re.fullmatch(rb"Receipts\n(\n\S+ \S+ [0-9a-f]{40}){1,1000}", head), "receipt head")
         marks = [tuple(line.split()) for line in head.decode().splitlines()[2:]]
-        state, latest = self.state(cited), self.state(self.states[0])
-        for mark, agent, message in marks:
+        state, earlier = self.state(cited), self.words("rev-list", cited)
+        for mark, agent, _ in marks:
             need(state["ever"].get(agent, {}).get("machine") == machine, "another machine's agent")
             need(mark != "released" or state["ever"][agent].get("human") == "true", "released by an agent")
-            if latest["ever"][agent]["machine"] != machine and message in self.parents:
-                registry = one(self.trailers(message), "registry")
-                need(registry in (None, *self.words("rev-list", cited)), "marked after a move")
-        return marks
+        return [m for m in marks if m[2] in self.parents and one(self.trailers(m[2]), "registry") in earlier]
 
     def trailers(self, commit):
         return split(self.git("cat-file", "commit", commit))[1]

@@ -28,6 +28,7 @@ def random_history(seeded):
         verdict = Verdict(
             f"{seeded.getrandbits(160):040x}", tuple(v.id for v in seeded.sample(earlier, len(earlier[:1])))
         )
+        verdict.cited = seeded.choice("122")
         earlier.append(verdict)
         if is_receipt:
             marked = seeded.choice(messages)
@@ -54,7 +55,7 @@ def random_history(seeded):
 def index_in_some_order(history, seeded):
     db, left = open_index(":memory:"), {branch: list(verdicts) for branch, verdicts in history.items()}
     while left:
-        indexer = Indexer(db)
+        indexer = Indexer(db, lambda later, earlier: later >= earlier)
         for _ in range(seeded.randrange(1, 10)):
             if left:
                 branch = seeded.choice(sorted(left))

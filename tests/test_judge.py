@@ -22,8 +22,6 @@ from rulebook import (
     OPS,
     SPENT,
     agent,
-    keyed,
-    moved,
     no_commits,
     retired,
     signer,
@@ -184,14 +182,6 @@ def test_receipts_come_from_the_agents_machine(bus):
     assert bus.receipt_code(MINI, "receipts/mini", "read", BOB.id, "HEAD") == "malformed"
 
 
-def test_an_agents_former_machine_cannot_mark_its_later_mail(bus):
-    before, earlier = bus.registry.head, bus.mail(signer(ALICE))
-    bus.change(LAPTOP, keyed(moved(BOB, LAPTOP)))
-    marked = (earlier, ABSENT, bus.mail(signer(ALICE)))
-    codes = [bus.receipt_code(MINI, "receipts/mini", "read", BOB.id, mail, registry=before) for mail in marked]
-    assert codes == [None, None, "not_allowed"]
-
-
 def test_an_ended_key_is_good_for_its_last_commits_only(bus):
     before, first = bus.registry.head, bus.mail(signer(ALICE))
     last = bus.mail(signer(ALICE), parents=[first])
@@ -200,7 +190,7 @@ def test_an_ended_key_is_good_for_its_last_commits_only(bus):
     for parents in ([], [first], [last]):
         for registry in (before, bus.registry.head):
             assert bus.code(bus.mail(signer(ALICE), registry=registry, parents=parents, date=1)) == "key_ended"
-    assert bus.verdict(bus.mail(signer(ALICE), "channel/dev", registry=before), "channel/dev").awaits == ABSENT
+    assert bus.code(bus.mail(signer(ALICE), "channel/dev", registry=before), "channel/dev") == "pending"
 
 
 def test_invalid_registry_commits_change_and_block_nothing(bus):

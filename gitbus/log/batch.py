@@ -40,7 +40,7 @@ _EMPTY_TREE_OBJECT = objects.make("tree", b"")
 class Batch:
     def __init__(self, bus: "Bus") -> None:
         self.bus = bus
-        self.index = Indexer(bus.db)
+        self.index = Indexer(bus.db, bus.registry.descends)
         self.clock = bus.clock
         self.heads: dict[str, tuple[str, ...]] = {}
         # Branches whose refs are already ahead of the index, and must stay where they are.
@@ -135,4 +135,4 @@ class Batch:
         date = int(time.time())
         commit = objects.make_commit(signer, date, tree, parents, text)
         self._objects[commit.id] = commit
-        return Verdict(commit.id, parents, public=signer.key.public, date=date)
+        return Verdict(commit.id, parents, public=signer.key.public, date=date, cited=self.bus.registry_head)

@@ -1,7 +1,7 @@
 """Turns verdicts into index rows. Receipts, replies and their messages may arrive in any order."""
 
 import sqlite3
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from gitbus.format import order, records
@@ -14,10 +14,11 @@ from .events import HELD
 MARKS = (records.DELIVERED, records.READ, records.RELEASED, records.WAKING, records.WOKEN, records.WAKE_FAILED)
 BITS = {mark: 1 << shift for shift, mark in enumerate(MARKS)}
 
-_COMMIT = f"INSERT OR REPLACE INTO commits VALUES ({', '.join('?' * 20)})"
-_UNREAD = "INSERT INTO unread VALUES (?, ?, ?, ?)"
+_COMMIT = f"INSERT OR REPLACE INTO commits VALUES ({', '.join('?' * 21)})"
+_UNREAD = "INSERT INTO unread VALUES (?, ?, ?, 1)"
 _UNANSWERED = "INSERT INTO unanswered VALUES (?, ?)"
-_NO_MESSAGE = (None,) * 10
+_AGENT_AND_MESSAGE = "agent = ? AND seq IN (SELECT seq FROM commits WHERE id = ?)"
+_NO_MESSAGE = (None,) * 11
 
 
 def short_key(public: str) -> str:
@@ -30,7 +31,9 @@ class Indexer:
     New rows wait until something needs them: SQLite takes a run of inserts in half the time.
     """
 
-    def __init__(self, db: sqlite3.Connection) -> None:
+    def __init__(self, db: sqlite3.Connection, descends: Callable[[str, str], bool]) -> None:
+        """`descends` tells whether one registry commit is, or follows, another."""
+        self._descends = descends
         self.topics: set[str] = set()
         self._db = db
         self._waiting: dict[str, list[tuple[Any, ...]]] = {_COMMIT: [], _UNREAD: [], _UNANSWERED: []}
@@ -81,42 +84,30 @@ class Indexer:
         if not (message and sender and routing):
             self._waiting[_COMMIT].append(row + _NO_MESSAGE)
             for mark in verdict.marks:
-                self._add_mark(mark)
+                self._add_mark(mark, verdict.cited)
             return
 
         digest = message.digest()
         shown = fresh or self._is_first_copy(verdict.id, message, sender.id, digest)
-        bits = {} if fresh else marks_on(self.db, verdict.id)
-        answered = set() if fresh or message.act not in EXPECTS_ANSWER else answerers(self.db, verdict.id)
-        if not fresh:
-            late = "SELECT seq FROM commits WHERE cause = ? AND position <= ?"
-            self._reorder_from += [found for (found,) in self.db.execute(late, (verdict.id, position))]
         held = routing.held if shown else None
-        if held and any(found & BITS[records.RELEASED] for found in bits.values()):
-            held = None
         self._arrival += 1
         identity = (self._arrival if shown else None, message.clock, sender.id, message.key, digest, message.act)
-        self._waiting[_COMMIT].append((*row, *identity, cause, message.thread, int(message.urgent), held))
-        if not shown:
-            return
-        self._waiting_keys.add((message.key, sender.id, branch))
-        for recipient in routing.recipients:
-            known = bits.get(recipient.id, 0)
-            if not known & BITS[records.READ]:
-                undelivered = recipient.machine != sender.machine and not known & BITS[records.DELIVERED]
-                self._waiting[_UNREAD].append(
-                    (recipient.id, seq, int(undelivered), int(not known & BITS[records.WOKEN]))
-                )
+        self._waiting[_COMMIT].append(
+            (*row, *identity, cause, message.thread, int(message.urgent), held, verdict.cited)
+        )
+        if shown:
+            self._waiting_keys.add((message.key, sender.id, branch))
+            for recipient in routing.recipients:
+                self._waiting[_UNREAD].append((recipient.id, seq, int(recipient.machine != sender.machine)))
                 self.topics.add(recipient.id)
-            if message.act in EXPECTS_ANSWER and recipient.id not in answered:
-                self._waiting[_UNANSWERED].append((recipient.id, seq))
-        if cause and message.act != "agree":
-            self.db.execute(
-                "DELETE FROM unanswered WHERE agent = ? AND seq IN (SELECT seq FROM commits WHERE id = ?)",
-                (sender.id, cause),
-            )
-        if held:
-            self.topics.add(HELD)
+                if message.act in EXPECTS_ANSWER:
+                    self._waiting[_UNANSWERED].append((recipient.id, seq))
+            if cause and message.act != "agree":
+                self.db.execute(f"DELETE FROM unanswered WHERE {_AGENT_AND_MESSAGE}", (sender.id, cause))
+            if held:
+                self.topics.add(HELD)
+        if not fresh:
+            self._apply_what_came_first(verdict.id, position)
 
     def forget(self, branch: str, commit: str) -> None:
         query = "SELECT seq, sender, cause FROM commits WHERE id = ? AND branch = ?"
@@ -189,20 +180,43 @@ class Indexer:
             self._hide(twin[2])
         return True
 
-    def _add_mark(self, mark: Mark) -> None:
+    def _apply_what_came_first(self, message: str, position: int) -> None:
+        replies = "SELECT seq, position, sender, act != 'agree' AND arrival NOT NULL FROM commits WHERE cause = ?"
+        for seq, reply_position, sender, answers in self.db.execute(replies, (message,)).fetchall():
+            if reply_position <= position:
+                self._reorder_from.append(seq)
+            if answers:
+                self.db.execute(f"DELETE FROM unanswered WHERE {_AGENT_AND_MESSAGE}", (sender, message))
+        early = self.db.execute("SELECT mark, agent, cited FROM early_marks WHERE message = ?", (message,)).fetchall()
+        for mark, agent, cited in early:
+            self._add_mark(Mark(mark, agent, message), cited)
+        if early:
+            self.db.execute("DELETE FROM early_marks WHERE message = ?", (message,))
+
+    def _add_mark(self, mark: Mark, cited: str) -> None:
         if mark.mark not in BITS:
             return
+        marked = self.db.execute(
+            "SELECT cited FROM commits WHERE id = ? AND cited NOT NULL", (mark.message,)
+        ).fetchone()
+        if not marked:
+            early = (mark.message, mark.mark, mark.agent, cited)
+            self.db.execute("INSERT OR IGNORE INTO early_marks VALUES (?, ?, ?, ?)", early)
+        # Otherwise a machine that an agent has left could hide its new mail, by citing a state from before the move.
+        elif self._descends(cited, marked[0]):
+            self._apply_mark(mark)
+
+    def _apply_mark(self, mark: Mark) -> None:
         self.db.execute(
             "INSERT INTO marks VALUES (?1, ?2, ?3) ON CONFLICT DO UPDATE SET bits = bits | ?3",
             (mark.message, mark.agent, BITS[mark.mark]),
         )
-        row = "agent = ? AND seq IN (SELECT seq FROM commits WHERE id = ?)"
         if mark.mark == records.READ:
-            self.db.execute(f"DELETE FROM unread WHERE {row}", mark[1:])
+            self.db.execute(f"DELETE FROM unread WHERE {_AGENT_AND_MESSAGE}", mark[1:])
         elif mark.mark == records.DELIVERED:
-            self.db.execute(f"UPDATE unread SET undelivered = 0 WHERE {row}", mark[1:])
+            self.db.execute(f"UPDATE unread SET undelivered = 0 WHERE {_AGENT_AND_MESSAGE}", mark[1:])
         elif mark.mark == records.WOKEN:
-            self.db.execute(f"UPDATE unread SET unwoken = 0 WHERE {row}", mark[1:])
+            self.db.execute(f"UPDATE unread SET unwoken = 0 WHERE {_AGENT_AND_MESSAGE}", mark[1:])
         elif mark.mark == records.RELEASED:
             self.db.execute("UPDATE commits SET held = NULL WHERE id = ?", (mark.message,))
             readers = "SELECT agent FROM unread WHERE seq IN (SELECT seq FROM commits WHERE id = ?)"

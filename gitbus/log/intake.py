@@ -10,7 +10,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, TypeVar
 
 from gitbus.format import order
-from gitbus.trust.judge import Verdict
+from gitbus.trust.judge import ANY_ARRIVAL, Verdict
 
 if TYPE_CHECKING:
     from .bus import Bus
@@ -63,15 +63,19 @@ def settle_pending(bus: "Bus") -> None:
     """Judge again the commits that were waiting for something that has now arrived."""
     with bus.lock:
         pending = "FROM commits WHERE reason IS NOT NULL AND awaits IS NOT NULL"
-        awaited = [commit for (commit,) in bus.query(f"SELECT DISTINCT awaits {pending}")]
         judge = bus.judge()
-        for commit in (commit for commit in awaited if bus.repository.size(commit, "commit")):
-            rows = bus.query(f"SELECT seq, branch, id, synced {pending} AND awaits = ? ORDER BY seq", (commit,))
-            if judge.judge(*rows[0][1:3]).awaits == commit:  # here, but on the far side of a fork
+        # The reason says what the commit is awaited as, so commits that share both share their fate.
+        for awaited in bus.query(f"SELECT DISTINCT awaits, reason {pending}"):
+            if awaited[0] != ANY_ARRIVAL and not bus.repository.size(awaited[0], "commit"):
                 continue
+            query = f"SELECT seq, branch, id, synced {pending} AND awaits = ? AND reason = ? ORDER BY seq"
+            rows = bus.query(query, awaited)
+            if awaited[0] != ANY_ARRIVAL and judge.judge(*rows[0][1:3]).reason == awaited[1]:
+                continue  # it is here, but not in our registry
             with bus.batch() as batch:
                 for seq, branch, waiting, synced in rows:
-                    batch.index.add(branch, judge.judge(branch, waiting), synced, seq=seq)
+                    if (verdict := judge.judge(branch, waiting)).reason != awaited[1]:
+                        batch.index.add(branch, verdict, synced, seq=seq)
 
 
 def chunks(items: Iterable[T]) -> Iterator[list[T]]:

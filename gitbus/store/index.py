@@ -18,7 +18,7 @@ CREATE TABLE commits (
     reason TEXT, awaits TEXT, signer TEXT, date INTEGER,
     -- Valid messages only. arrival is NULL for the second copy of one key.
     arrival INTEGER, clock INTEGER, sender TEXT, key TEXT, digest TEXT, act TEXT,
-    cause TEXT, thread TEXT, urgent INTEGER, held TEXT,
+    cause TEXT, thread TEXT, urgent INTEGER, held TEXT, cited TEXT,
     UNIQUE (id, branch)
 );
 CREATE INDEX by_arrival ON commits (arrival) WHERE arrival IS NOT NULL;
@@ -32,6 +32,8 @@ CREATE INDEX unsynced ON commits (branch) WHERE synced = 0;
 CREATE INDEX doubted ON commits (awaits) WHERE reason IS NOT NULL;
 
 CREATE TABLE marks (message TEXT, agent TEXT, bits INTEGER, PRIMARY KEY (message, agent)) WITHOUT ROWID;
+-- Marks whose message has not arrived.
+CREATE TABLE early_marks (message TEXT, mark TEXT, agent TEXT, cited TEXT, UNIQUE (message, mark, agent, cited));
 CREATE TABLE unread (
     agent TEXT, seq INTEGER, undelivered INTEGER, unwoken INTEGER, PRIMARY KEY (agent, seq)
 ) WITHOUT ROWID;

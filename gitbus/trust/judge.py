@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import lru_cache
 
 from gitbus.format import Invalid, branches, message, objects, order, records
 from gitbus.format.message import Message
@@ -17,6 +16,9 @@ from .addressing import Routing
 from .ledger import Ledger
 from .registry import signer_of
 
+# For `Verdict.awaits`, where one of several commits could settle it.
+ANY_ARRIVAL = "*"
+
 
 @dataclass(slots=True)
 class Verdict:
@@ -26,6 +28,7 @@ class Verdict:
     awaits: str | None = None  # set while pending: the commit that must arrive first
     public: str | None = None
     date: int = 0
+    cited: str = ""  # the registry state that judged it
     message: Message | None = None
     sender: Agent | None = None
     routing: Routing | None = None
@@ -33,9 +36,9 @@ class Verdict:
 
 
 class Pending(Invalid):
-    def __init__(self, awaits: str, what: str) -> None:
-        super().__init__("pending", f"{what} {awaits[:12]} has not arrived")
-        self.awaits = awaits
+    def __init__(self, missing: str, what: str, awaits: str | None = None) -> None:
+        super().__init__("pending", f"{what} {missing[:12]} has not arrived")
+        self.awaits = awaits or missing
 
 
 class Judge:
@@ -47,7 +50,6 @@ class Judge:
         self._registry = registry
         self._latest = registry.state_at(registry.head)
         self._ancestry: dict[tuple[str, ...], set[str]] = {}
-        self._registry_history = lru_cache(maxsize=8)(lambda cited: set(registry.history(registry.records, cited)))
 
     def judge(self, branch: str, commit_id: str) -> Verdict:
         raw = self._store.read(commit_id, "commit") or b""
@@ -71,7 +73,7 @@ class Judge:
             return
         for accepted in last:
             if self._store.size(accepted, "commit") is None:
-                raise Pending(accepted, "its key's last commit")
+                raise Pending(accepted, "its key's last commit", ANY_ARRIVAL)
         raise Invalid("key_ended", f"the key of {key.principal} has ended, and this is not among its last commits")
 
     def _parents(self, commit_id: str) -> tuple[str, ...]:
@@ -85,14 +87,13 @@ class Judge:
         state = self._cited_state(cited)
         signer = signer_of(commit, state)
         self.check_not_disowned(branch, verdict.id, commit.public)
-        verdict.public, verdict.date = commit.public, commit.date
+        verdict.public, verdict.date, verdict.cited = commit.public, commit.date, cited
         if len(commit.parents) > 1:
             records.check_merge(found)
             if not isinstance(signer, Machine) or commit.tree != EMPTY_TREE:
                 raise Invalid("bad_merge", "a merge is signed by a machine and has an empty tree")
         elif branches.is_receipts(branch):
             verdict.marks = _judge_receipts(branch, commit, found, signer, state)
-            self._check_not_moved(verdict.marks, signer, cited)
         elif isinstance(signer, Agent):
             verdict.message = message.decode(self._store, commit.tree, found, state.policy["max-body"])
             verdict.sender, verdict.routing = signer, addressing.route(verdict.message, signer, state)
@@ -107,18 +108,6 @@ class Judge:
         if record.reason:
             raise Invalid("bad_registry", "it cites a quarantined registry commit")
         return self._registry.state_at(cited)
-
-    def _check_not_moved(self, marks: Sequence[Mark], signer: KeyHolder, cited: str) -> None:
-        """A machine that an agent has left must not hide its later mail, by citing a state from before the move."""
-        for mark in marks:
-            if self._latest.agents[mark.agent].machine != signer.id:
-                try:
-                    text = objects.tree_and_text(self._store.read(mark.message, "commit") or b"")[1]
-                    sent_under = Trailers(text).one("Registry", COMMIT_ID)
-                except Invalid:  # withdrawn, or not a message: the mark has no effect
-                    continue
-                if sent_under not in self._registry_history(cited):
-                    raise Invalid("not_allowed", f"{mark.agent} has left {signer.name}, and this marks later mail")
 
     def _check_thread(self, reply: Message, sender: Agent) -> None:
         if not reply.in_reply_to:

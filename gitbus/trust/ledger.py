@@ -38,6 +38,7 @@ class Ledger(Generic[S]):
         self.tip: str | None = None
         self._store = store
         self.state_at = lru_cache(maxsize=64)(self._load)
+        self._ancestors = lru_cache(maxsize=16)(lambda commit: set(self.history(self.records, commit)))
 
     @property
     def head(self) -> str | None:
@@ -65,6 +66,9 @@ class Ledger(Generic[S]):
         if self.head is None:
             return len(heads) <= 1
         return len(heads) == 1 and self.head in self.history(known, heads[0], self.head)
+
+    def descends(self, later: str, earlier: str) -> bool:
+        return later == earlier or earlier in self._ancestors(later)
 
     def adopt(self, tip: str, found: Mapping[str, Record]) -> None:
         self.records.update(found)
