@@ -67,6 +67,7 @@ def test_bad_bodies_and_options_are_refused(solo):
         (["- a list"], b"on stdin"),
     ):
         assert advice in solo.run(*send, *words, exit=2).stderr
+    assert b"Options follow the command" in solo.run("--as", "bob", "inbox", exit=2).stderr
     assert b"Did you mean inbox?" in solo.run("inbx", exit=2).stderr
     for body, code in (("\ud800", "not_utf8"), ("é" * (MIB // 2 + 1), "too_large")):
         with pytest.raises(gitbus.Refused) as raised:
@@ -147,6 +148,7 @@ def test_no_room_gives_exit_4_and_a_bus_that_works_once_there_is_some(solo, scra
     """A limit on file size fails the committer's writes as a full disk does, and needs no privilege."""
     bob, send = solo.client("bob"), ("send", "bob", "hi", "--as", "alice")
     bob.call("join", name="bob", notify_command=shlex.join(["mkdir", "-p", str(scratch / "woken")]))
+    bob.send("carol", "earlier")
     committer = psutil.Process(solo.pid())
     committer.rlimit(psutil.RLIMIT_FSIZE, (room, psutil.RLIM_INFINITY))
     error = solo.refused(*send, exit=4)
@@ -156,6 +158,9 @@ def test_no_room_gives_exit_4_and_a_bus_that_works_once_there_is_some(solo, scra
     if not room:
         assert error["code"] == "disk_full" and "inbox/bob" not in solo.tips()
         assert bob.inbox() == []
+        assert (
+            bodies(solo.json("inbox", "--as", "carol", exit=6)) == bodies(solo.client("carol").inbox()) == ["earlier"]
+        )
 
     committer.rlimit(psutil.RLIMIT_FSIZE, (psutil.RLIM_INFINITY, psutil.RLIM_INFINITY))
     solo.run(*send, "--key", error["key"])

@@ -82,7 +82,7 @@ def test_the_committer_restarts_itself_when_its_files_are_replaced(solo, scratch
 def test_the_committer_exits_when_its_home_is_deleted(solo):
     pid = solo.pid()
     with started(solo, "wait", "--as", "bob") as waiting:
-        shutil.rmtree(solo.home)
+        shutil.rmtree(solo.home.rename(solo.home.with_name("trash")))
         eventually(lambda: not is_alive(pid))
         assert b"no_bus" in finish(waiting, exit=3)[1]
     assert not solo.home.exists()
@@ -142,6 +142,14 @@ def test_send_and_inbox_import_nothing_heavy(solo):
         imported = set(re.findall(r"\| +(\w+)[\w.]*$", trace, re.MULTILINE))
         assert "click" in imported
         assert not imported & {"pygit2", "cryptography", "yaml", "sqlite3", "watchdog", "psutil"}
+
+
+def test_a_command_with_closed_streams_can_start_the_committer(solo):
+    solo.stop()
+    with started(solo, program=("sh", "-c", "exec gitbus daemon start --json <&- 2>&-")) as starting:
+        pid = finish_json(starting)["pid"]
+    assert Home(solo.home).try_lock() is None
+    assert solo.pid() == pid
 
 
 def test_a_module_in_the_project_does_not_shadow_the_committers(solo, scratch):

@@ -54,7 +54,7 @@ def packs(machine):
 
 def test_concurrent_sends_share_commits_to_disk(solo):
     clients = [solo.client("alice") for _ in range(32)]
-    together = threading.Barrier(len(clients))
+    together, before = threading.Barrier(len(clients)), packs(solo)
 
     def send(client):
         client.inbox()
@@ -64,7 +64,7 @@ def test_concurrent_sends_share_commits_to_disk(solo):
     with ThreadPoolExecutor(len(clients)) as pool:
         acknowledged = [id for ids in pool.map(send, clients) for id in ids]
     # Only a batch of several commits is written as a pack.
-    assert packs(solo) > 0
+    assert packs(solo) > before
     check_stored_once(solo, acknowledged)
 
 

@@ -90,6 +90,7 @@ def test_group_mail_reaches_the_other_members_and_its_state_is_the_least(solo):
 
 def test_all_and_human_follow_the_roster(solo):
     alice = solo.client("alice")
+    assert b"nobody else is in #human" in solo.run("send", "human", "anyone?", "--as", "alice").stderr
     solo.run("join", "pat", "--human")
     [everyone], [people] = alice.send("all", "freeze"), alice.send("human", "a question")
     assert set(everyone.recipients) == {"bob", "carol", "pat"}

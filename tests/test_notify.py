@@ -87,7 +87,7 @@ def test_a_failing_command_is_reported_and_retried_and_loses_nothing(solo):
     solo.run("send", "bob", "one", "--as", "alice")
     awaited = solo.run("send", "bob", "two", "--wait", "notified", "--as", "alice", exit=6)
     assert b"delivered, not yet surfaced" in awaited.stdout
-    assert len(lines()) > 1
+    eventually(lambda: len(lines()) > 2)
     [finding] = solo.json("status", exit=6)["findings"]
     assert finding["code"] == "wake_failed" and "no terminal" in finding["message"]
 

@@ -57,6 +57,8 @@ def test_mail_that_could_not_be_written_out_stays_unread(solo):
             for words in (["inbox"], ["wait", "--json"]):
                 with started(solo, *words, "--as", "bob", stdout=sink) as reading:
                     finish(reading, exit=6)
+        with started(solo, program=("sh", "-c", "exec gitbus inbox --as bob >&-")) as reading:
+            assert b"output_failed" in finish(reading, exit=6)[1]
         assert bodies(solo.client("bob").inbox()) == ["precious"]
         with started(solo, "send", "carol", "x", "--as", "alice", stdout=full) as sending:
             stderr = finish(sending, exit=6)[1]

@@ -44,6 +44,12 @@ class _Commands(click.Group):
         module = importlib.import_module(f"{__name__}.{_MODULES[cmd_name]}")
         return next(c for c in vars(module).values() if isinstance(c, click.Command) and c.name == cmd_name)
 
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        try:
+            return super().parse_args(ctx, args)
+        except click.NoSuchOption as error:
+            ctx.fail(f"{error.format_message()} Options follow the command, as in: gitbus inbox --as NAME")
+
     def resolve_command(
         self, ctx: click.Context, args: list[str]
     ) -> tuple[str | None, click.Command | None, list[str]]:
@@ -78,6 +84,10 @@ def commands() -> None:
 
 
 def main() -> None:
+    # A closed standard stream must stay unwritable, not become the next socket or lock that is opened.
+    while (spare := os.open(os.devnull, os.O_RDONLY)) <= 2:
+        pass
+    os.close(spare)
     try:
         commands.main(prog_name="gitbus")
     except SystemExit as exit:

@@ -2,7 +2,7 @@
 
 import click
 
-from gitbus.errors import TimedOut
+from gitbus.errors import Error, NeedsAttention, TimedOut
 from gitbus.protocol import Json
 
 from . import output
@@ -58,6 +58,13 @@ def ack(ids: tuple[str, ...]) -> None:
     output.result({"read": marked}, f"Marked {len(marked)} read.")
 
 
+def mark_printed(messages: list[Json]) -> None:
+    try:
+        session().call("ack", ids=[message["id"] for message in messages])
+    except Error as error:
+        raise NeedsAttention(error.code, f"Printed, but not marked read: {error.message}", printed=True) from None
+
+
 def _limit(limit: int | None) -> int | None:
     return limit if output.wants_json() else min(_MOST_MESSAGES, _MOST_MESSAGES if limit is None else limit)
 
@@ -72,7 +79,7 @@ def _hand_over(found: Json, mark: bool, open_: bool = False) -> None:
         text, printed = _page(found, mark, open_)
         output.say(text)
     if mark and printed:
-        session().call("ack", ids=[message["id"] for message in printed])
+        mark_printed(printed)
 
 
 def _page(found: Json, mark: bool, open_: bool) -> tuple[str, list[Json]]:

@@ -88,7 +88,9 @@ def ask(to: str, timeout: float | None, act: str | None, **options: Any) -> None
         answer = session().wait_for_answer(request, timeout)
     output.result(answer, output.render(answer))
     if request["from"] in answer["recipients"]:
-        session().call("ack", ids=[answer["id"]])
+        from .receiving import mark_printed
+
+        mark_printed([answer])
 
 
 def _send(target: Json, wait: str | None, timeout: float | None, **options: Any) -> None:
@@ -139,6 +141,10 @@ def _report(messages: list[Json]) -> None:
     except NeedsAttention:
         stored = ", ".join(map(output.short, messages))
         raise NeedsAttention("output_failed", f"Cannot write the output, but {stored} is stored.") from None
+    for message in messages:
+        if not message["recipients"]:
+            empty = output.address(message)
+            output.warn(f"gitbus: warning: nobody else is in {empty}, so this is in no inbox. See: gitbus channel list")
 
 
 def _body(text: str | None, file: str | None) -> str:

@@ -8,6 +8,7 @@ from typing import Any
 
 from gitbus_registry import documents
 from gitbus_registry.documents import Fields
+from gitbus_registry.errors import RegistryError
 from gitbus_registry.names import is_name
 
 from . import durable
@@ -30,8 +31,11 @@ class Config:
                 return
             stamp = (found.st_ino, found.st_mtime_ns, found.st_size)
             if stamp != self._stamp:
-                document = _without_blanks(documents.load(self._path, Path(self._path).read_bytes()))
-                _check(Fields(self._path, document))
+                try:
+                    document = _without_blanks(documents.load(self._path, Path(self._path).read_bytes()))
+                    _check(Fields(self._path, document))
+                except RegistryError as error:
+                    raise RegistryError(error.code, f"{error.message}. Correct that file and try again.") from None
                 self._stamp, self.document = stamp, document
 
     def agent(self, name: str) -> Mapping[str, Any]:
