@@ -201,7 +201,7 @@ class Syncer:
                 if self.remote:
                     self._exchange(fetch_first)
         except Unreachable as error:
-            raise NeedsAttention("sync_failed", self.unreachable(error, "Mail is safe here and will follow.")) from None
+            raise NeedsAttention("sync_failed", self.unreachable(error, "Any unsynced mail is safe here.")) from None
 
     def unreachable(self, error: Unreachable, consequence: str) -> str:
         shown = self.remote.shown if self.remote else "the remote"
