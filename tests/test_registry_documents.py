@@ -1,5 +1,6 @@
 """Reading YAML, entries, names and policy."""
 
+import random
 from dataclasses import replace
 
 import pytest
@@ -18,9 +19,30 @@ def code(function, *arguments):
 
 
 def test_scalars_stay_text():
-    text = b"a: no\nb: 0123\nc: [~, 1e3]\nd: !!python/name:os.system x\n"
-    assert documents.load("f", text) == {"a": "no", "b": "0123", "c": ["~", "1e3"], "d": "x"}
+    text = b"a: no\nb: 0123\nc: [~, 1e3]\n"
+    assert documents.load("f", text) == {"a": "no", "b": "0123", "c": ["~", "1e3"]}
     assert documents.load("f", b"") == {}
+    assert documents.load("f", b"\xef\xbb\xbfa: 1\r\nb: 2\r\n") == {"a": "1", "b": "2"}
+
+
+def test_no_mutation_of_a_file_escapes_as_another_error():
+    chance, outcomes = random.Random(1), set()
+    pieces = [
+        *(bytes([byte]) for byte in b"!&*%[]{}:,?|>'\"\\#- \n\t\0\xff"),
+        b" !%C0%80 ",
+        b'"\\U00110000"',
+        b"\n---\n",
+    ]
+    for _ in range(5000):
+        data = bytearray(BASE.files[BOB.path])
+        for _ in range(chance.randint(1, 4)):
+            at = chance.randrange(len(data))
+            data[at:at] = chance.choice(pieces)
+        try:
+            outcomes.add(parse_entry(BOB.path, bytes(data)).name)
+        except RegistryError as error:
+            outcomes.add(error.code)
+    assert outcomes == {"bob", "bad_document"}
 
 
 @pytest.mark.parametrize(
@@ -33,6 +55,14 @@ def test_scalars_stay_text():
         b"word\n",
         b"a: 1\n---\nb: 2\n",
         b"a: [\n",
+        b"format: !%C0%80 1\n",
+        b"a: !!python/name:os.system x\n",
+        b"a: ! x\n",
+        b"a: &x 1\n",
+        b"a: *x\n",
+        b"%YAML 1.1\n---\na: 1\n",
+        b"%TAG !e! tag:x\n---\na: 1\n",
+        "a: 1\n".encode("utf-16"),
         b"a: \xff\n",
         b"a: \0\n",
         b'a: "\\ud800"\n',

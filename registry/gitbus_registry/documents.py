@@ -1,7 +1,8 @@
 """YAML without surprises.
 
 Every scalar is read as text, so `no` and `0123` stay what they say. Aliases, duplicate keys and
-deep nesting are refused, which bounds the cost of reading a stranger's file by its size.
+deep nesting are refused, which bounds the cost of reading a stranger's file by its size. So are tags,
+anchors and directives, on which parsers disagree.
 """
 
 import re
@@ -22,23 +23,27 @@ def load(source: str, data: bytes) -> dict[str, Any]:
     try:
         if len(data) > MAX_BYTES:
             raise yaml.YAMLError(f"it is over {MAX_BYTES} bytes")
-        events = yaml.parse(data, Loader=yaml.CBaseLoader)
+        events = map(_plain, yaml.parse(data.decode("utf-8-sig"), Loader=yaml.CBaseLoader))
         roots = [_build(next(events), events, 0) for e in events if isinstance(e, yaml.DocumentStartEvent)]
         if not roots:
             return {}
         if len(roots) > 1 or not isinstance(roots[0], dict):
             raise yaml.YAMLError("it must hold one mapping")
-    except yaml.YAMLError as error:
+    except (yaml.YAMLError, UnicodeError) as error:
         raise RegistryError("bad_document", f"{source}: {' '.join(str(error).split())}") from None
     return roots[0]
+
+
+def _plain(event: Any) -> Any:
+    if any(getattr(event, feature, None) for feature in ("anchor", "tag", "tags", "version")):
+        raise yaml.YAMLError(f"line {event.start_mark.line + 1}: anchors, aliases, tags and directives are not allowed")
+    return event
 
 
 def _build(event: Any, events: Iterator[Any], depth: int) -> Any:
     line = event.start_mark.line + 1
     if isinstance(event, yaml.ScalarEvent):
         return event.value
-    if isinstance(event, yaml.AliasEvent):
-        raise yaml.YAMLError(f"line {line}: aliases are not allowed")
     if depth > _MAX_DEPTH:
         raise yaml.YAMLError(f"line {line}: nested too deeply")
     items = []
