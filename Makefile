@@ -1,19 +1,19 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: test test-integration demo bench lint docs
+.PHONY: test test-integration demo bench lint docs bytecode
 
-test: .venv/test
+test: .venv/test bytecode
 	$(BIN)/pytest -n 2
 
 # Needs sshd, gitea and nats-server: see .ci/run.
-test-integration: .venv/test
+test-integration: .venv/test bytecode
 	$(BIN)/pytest -n 2 -o addopts=--import-mode=importlib tests/integration
 
 demo: .venv/base
 	$(BIN)/gitbus demo
 
-bench: .venv/base
+bench: bytecode
 	$(BIN)/python -m bench $(ONLY)
 
 lint: .venv/lint
@@ -24,6 +24,10 @@ lint: .venv/lint
 
 docs: .venv/base
 	$(BIN)/python docs/make_cli_reference.py > docs/cli.md
+
+# As an installed copy has. Where Python may not write it, every command would compile the source.
+bytecode: .venv/base
+	$(BIN)/python -m compileall -q gitbus registry notify
 
 .venv/base: pyproject.toml
 	$(PYTHON) -m venv .venv

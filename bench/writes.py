@@ -15,7 +15,7 @@ from .rig import GITBUS, Rig, Row, median_s, ms, timed
 BODY = "The retry path drops the old token.\nPlease look at the refresh before the release."
 _ROUNDS = 5
 _SENDERS = 64
-_EACH = 60
+_EACH = 100
 
 
 def measure(rig: Rig) -> Iterator[Row]:
@@ -94,7 +94,7 @@ def _concurrent_rate(home: Path, pairs: list[tuple[str, str]]) -> float:
 
 def _send(home: Path, agent: str, to: str, barrier: Barrier) -> None:
     with gitbus.Client(agent=agent, home=home) as client:
-        client.call("policy_show")
+        client.send(to, BODY)  # connect, and load the code
         barrier.wait()
         for _ in range(_EACH):
             client.send(to, BODY)

@@ -130,3 +130,18 @@ def test_packs_are_merged_and_descriptors_stay_flat(solo):
     eventually(lambda: packs(solo) <= 100 and committer.num_fds() < 100)
     assert solo.pid() == committer.pid
     check_stored_once(solo, acknowledged)
+
+
+def test_a_refusal_after_a_lost_answer_does_not_claim_that_nothing_was_stored(solo, scratch):
+    (attachment := scratch / "notes.txt").write_text("attached")
+    alice = solo.client("alice")
+    alice.inbox()
+    committer = psutil.Process(solo.pid())
+    committer.suspend()
+    sending = {"to": ["bob"], "body": "hello", "key": "k", "attach": [str(attachment)]}
+    with ThreadPoolExecutor(1) as pool:
+        outcome = pool.submit(alice.send_many, [sending])
+        eventually(lambda: alice._session.connection._line.unanswered)
+        attachment.unlink()
+        committer.kill()
+    assert (outcome.exception().exit_code, outcome.exception().key) == (4, "k")

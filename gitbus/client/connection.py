@@ -26,6 +26,7 @@ class Line:
     def __init__(self, path: str) -> None:
         self._socket = _socket.socket(_socket.AF_UNIX)
         self._timeout: float | None = None
+        self.unanswered = False  # the last request went out whole, so it may have been served
         try:
             self._socket.connect(path)
         except OSError:
@@ -33,15 +34,17 @@ class Line:
             raise
 
     def exchange(self, request: bytes, timeout: float | None) -> Json:
+        self.unanswered = False
         if timeout != self._timeout:
             self._socket.settimeout(timeout)
             self._timeout = timeout
         self._socket.sendall(request)
-        chunks = [b""]
+        self.unanswered, chunks = True, [b""]
         while not chunks[-1].endswith(b"\n"):
             chunks.append(self._socket.recv(65536))
             if not chunks[-1]:
                 raise ConnectionResetError("the committer closed the connection")
+        self.unanswered = False
         response: Json = json.loads(b"".join(chunks))
         return response
 
@@ -54,6 +57,7 @@ class Connection:
         self.home = home
         self.no_daemon = os.environ.get("GITBUS_NO_DAEMON", "").lower() not in ("", "0", "false", "no")
         self.greeting: Json = {}
+        self.repeated = False  # an earlier try of the last request may have been served
         self._bus_id = home.bus_id()
         self._line: Line | None = None
 
@@ -72,6 +76,7 @@ class Connection:
         if len(encoded) > protocol.MAX_LINE_BYTES:
             raise Refused("too_large", f"One call carries up to {protocol.MAX_LINE_BYTES} bytes. Send less at once.")
         failure: Any = None
+        self.repeated = False
         for _ in range(_ATTEMPTS):
             try:
                 lock = None if self._line else self._connect_or_lock()
@@ -82,6 +87,7 @@ class Connection:
                 assert self._line
                 return self._line.exchange(encoded, timeout)
             except BaseException as error:
+                self.repeated |= bool(self._line and self._line.unanswered)
                 self.close()  # its answer must not be taken for the next request's
                 if not isinstance(error, OSError):
                     raise

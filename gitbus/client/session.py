@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from gitbus import protocol
-from gitbus.errors import Error, NeedsAttention, NotStored, TimedOut
+from gitbus.errors import Error, NeedsAttention, NotStored, Refused, TimedOut
 from gitbus.home import Home
 from gitbus.protocol import Json
 
@@ -43,14 +43,18 @@ class Session:
         return response["result"]
 
     def send(self, drafts: list[Json]) -> list[Json]:
-        """Each draft has its key. If this raises NotStored, the same drafts are safe to send again."""
+        """Each draft has its key. If this raises NotStored, Refused, the same drafts are safe to send again."""
         quick = len(drafts) == 1 and not drafts[0].get("attach") and not self.connection.no_daemon
         try:
             stored: list[Json] = self.call("send", protocol.PATIENCE_S if quick else None, messages=drafts)
         except NotStored as error:
-            keys = [draft["key"] for draft in drafts]
-            error.details.update({"key": keys[0]} if len(keys) == 1 else {"keys": keys})
+            error.details.update(_keys(drafts))
             raise
+        except Refused as error:
+            if not self.connection.repeated:
+                raise
+            message = f"The committer stopped, perhaps after storing this, and now refuses it: {error.message}"
+            raise NotStored("outcome_unknown", message, **_keys(drafts)) from None
         if self.warning:
             self.warning.details["messages"] = stored
             raise self.warning
@@ -116,6 +120,10 @@ class Session:
                 return result
             if self.connection.no_daemon:
                 time.sleep(min(left, _POLL_S))
+
+
+def _keys(drafts: list[Json]) -> Json:
+    return {"key": drafts[0]["key"]} if len(drafts) == 1 else {"keys": [draft["key"] for draft in drafts]}
 
 
 def _cwd() -> str | None:

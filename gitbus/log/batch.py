@@ -101,7 +101,6 @@ class Batch:
 
     def commit(self) -> None:
         bus = self.bus
-        self.index.finish()
         changed, moves = {}, {}
         for branch, heads in self.heads.items():
             old = bus.branches.get(branch, NO_BRANCH).ref
@@ -113,11 +112,10 @@ class Batch:
         bus.db.executemany("INSERT OR REPLACE INTO branches VALUES (?, ?, ?)", rows)
         if self.clock != bus.clock:
             bus.db.execute("UPDATE meta SET value = ? WHERE name = 'clock'", (self.clock,))
-        if self._objects:
-            # libgit2 pretends that the empty tree always exists, but `git fsck` wants the object.
-            empty_tree = [] if bus.has_empty_tree else [_EMPTY_TREE_OBJECT]
-            bus.repository.write([*empty_tree, *self._objects.values()])
-            bus.has_empty_tree = True
+        # libgit2 pretends that the empty tree always exists, but `git fsck` wants the object.
+        empty_tree = [_EMPTY_TREE_OBJECT] if self._objects and not bus.has_empty_tree else []
+        bus.repository.write([*empty_tree, *self._objects.values()], meanwhile=self.index.finish)
+        bus.has_empty_tree |= bool(empty_tree)
         bus.repository.move_refs(moves)
         for branch in (branch for branch, (heads, _) in changed.items() if not heads):
             bus.repository.delete_ref(HEADS + branch)

@@ -4,7 +4,7 @@ import contextlib
 import fcntl
 import os
 import sys
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 
@@ -36,7 +36,16 @@ def flush_paths(paths: Collection[str]) -> None:
         for path in paths:
             flush_path(path)
     else:
-        list(_flushers(os.getpid()).map(flush_path, paths))
+        with flushing(paths):
+            pass
+
+
+@contextlib.contextmanager
+def flushing(paths: Collection[str]) -> Iterator[None]:
+    """Flush on other threads while the body runs, and wait for them."""
+    flushes = _flushers(os.getpid()).map(flush_path, paths)
+    yield
+    list(flushes)
 
 
 def write_new(path: str, data: bytes, mode: int, flushed: bool = True) -> None:

@@ -5,7 +5,7 @@ import itertools
 import os
 import shutil
 import zlib
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 
 import pygit2
 from pygit2.enums import ObjectType, RepositoryOpenFlag
@@ -130,24 +130,25 @@ class Repository:
             durable.flush_path(draft)
             self._place(draft, f"{self.path}/config")
 
-    def write(self, new: Sequence[Object]) -> None:
-        """Store objects durably."""
+    def write(self, new: Sequence[Object], meanwhile: Callable[[], None] = lambda: None) -> None:
+        """Store objects durably. `meanwhile` is other work, done while the disk is busy with a pack."""
         distinct = list({item.id: item for item in new}.values())
         if len(distinct) <= _MOST_LOOSE:
             for item in distinct:
                 data = packs.deflate(objects.header(item.kind, len(item.data)) + item.data)
                 durable.write_new(draft := self._scratch_file(), data, 0o444)
                 self._place(draft, self._loose_path(item.id))
-            return
+            return meanwhile()
         name, pack, index = packs.build(distinct)
         drafts = {self._scratch_file(): ("pack", pack), self._scratch_file(): ("idx", index)}
         try:
             for draft, (_, data) in drafts.items():
                 durable.write_new(draft, data, 0o444, flushed=False)
-            durable.flush_paths(drafts)
+            with durable.flushing(drafts):
+                meanwhile()
             for draft, (suffix, _) in drafts.items():  # the index last: it makes the pack visible
                 os.rename(draft, f"{self.path}/objects/pack/pack-{name}.{suffix}")
-        except OSError:
+        except BaseException:
             for draft in drafts:
                 durable.remove(draft)
             raise
