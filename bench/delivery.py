@@ -17,7 +17,8 @@ from .rig import GITBUS, Rig, Row, ms, timed
 
 _MACHINES = 8
 _PER_SECOND = 5
-_SECONDS = 20
+_SECONDS = 12
+_ROUNDS = 3
 _DRAIN_S = 120
 
 
@@ -82,24 +83,27 @@ def measure_latency(rig: Rig) -> Iterator[Row]:
 
 
 def measure_contention(rig: Rig) -> Iterator[Row]:
-    baseline = _own_refs(rig)
+    """The rounds alternate, and each figure is the median of the rounds."""
     names, hub = [f"agent{number}" for number in range(_MACHINES)], rig.root / "hub.git"
     homes = [rig.machine([name], hub) for name in names]
     rig.run(GITBUS, "channel", "create", "dev", *names, home=homes[0])
-    for home in homes:
-        rig.run(GITBUS, "sync", home=home)
-    ours = _one_channel(list(zip(names, homes, strict=True)))
-    for home in homes:
-        rig.run(GITBUS, "sync", home=home)
+    clones = [PlainClone(rig, name) for name in names]
+    ours, baseline = [], []
+    for _ in range(_ROUNDS):
+        rig.stop_machines()
+        baseline.append(_own_refs(clones))
+        for home in homes:
+            rig.run(GITBUS, "sync", home=home)
+        ours.append(_one_channel(list(zip(names, homes, strict=True))))
+        for home in 2 * homes:
+            rig.run(GITBUS, "sync", home=home)
     for label, cut, target in [("p50", 49, ""), ("p99", 98, "3x")]:
-        mine, bare = (statistics.quantiles(delays, n=100)[cut] for delays in (ours, baseline))
-        yield Row(
-            f"8 machines, one channel: {label}",
-            ms(mine),
-            f"a ref each: {ms(bare)}",
-            f"{mine / bare:.1f}x the time",
-            target,
+        mine, bare = (
+            statistics.median(statistics.quantiles(delays, n=100)[cut] for delays in rounds)
+            for rounds in (ours, baseline)
         )
+        ratio = f"{mine / bare:.1f}x the time"
+        yield Row(f"8 machines, one channel: {label}", ms(mine), f"a ref each: {ms(bare)}", ratio, target)
     merges, messages = (
         int(rig.git(hub, "rev-list", "--count", kind, "channel/dev")) for kind in ("--merges", "--no-merges")
     )
@@ -130,12 +134,12 @@ def _one_channel(machines: list[tuple[str, Path]]) -> list[float]:
     return _run([partial(send, *machine) for machine in machines], [partial(receive, *machine) for machine in machines])
 
 
-def _own_refs(rig: Rig) -> list[float]:
+def _own_refs(clones: list[PlainClone]) -> list[float]:
     """The same traffic with nothing to contend for. Each push rings the others at once."""
-    clones = [PlainClone(rig, f"c{number}") for number in range(_MACHINES)]
     unpushed, rung = ({clone: threading.Event() for clone in clones} for _ in range(2))
 
-    def exchange(clone: PlainClone) -> None:
+    def push(clone: PlainClone) -> None:
+        unpushed[clone].clear()
         clone.push()
         for ring in rung.values():
             ring.set()
@@ -143,15 +147,11 @@ def _own_refs(rig: Rig) -> list[float]:
     def send(clone: PlainClone) -> None:
         with ThreadPoolExecutor(1) as pusher:
 
-            def push() -> None:
-                unpushed[clone].clear()
-                exchange(clone)
-
             def commit(stamp: str) -> None:
                 clone.commit(stamp)
                 if not unpushed[clone].is_set():
                     unpushed[clone].set()
-                    pusher.submit(push)
+                    pusher.submit(push, clone)
 
             _steadily(commit)
 

@@ -85,3 +85,10 @@ def test_a_race_that_nobody_wins_is_a_refusal_and_the_lane_stays_in_use(planner)
     assert all(planner.raced(ALL, f"tip {now}", now) for now in range(10))
     assert [planner.raced(ALL, "same", now) for now in (10, 11, 12, 13)] == [True, True, True, False]
     assert plan(planner, AHEAD, {ALL: "same"}, [ALL], now=1000)[LANE] == "mine"
+
+
+def test_in_a_crowd_receipts_go_less_often_than_mail(planner):
+    crowd = {f"lanes/m{number}/{ALL}": "theirs" for number in range(3)}
+    ours = {RECEIPTS: Branch(("marks",), "marks"), **AHEAD}
+    assert plan(planner, ours, crowd, [RECEIPTS, ALL]) == {ALL: "mine"}
+    assert plan(planner, ours, crowd, [RECEIPTS, ALL], now=104) == {RECEIPTS: "marks", ALL: "mine"}

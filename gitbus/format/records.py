@@ -15,7 +15,7 @@ WOKEN = "woken"
 WAKE_FAILED = "wake-failed"
 MAX_MARKS = 1000
 
-_MARK = re.compile(rb"([a-z][a-z-]{0,31}) ([a-z0-9._-]{1,77}) ([0-9a-f]{40})")
+_MARK = re.compile(r"^([a-z][a-z-]{0,31}) ([a-z0-9._-]{1,77}) ([0-9a-f]{40})$", re.MULTILINE)
 _RECEIPTS_HEAD = b"Receipts\n\n"
 _LEDGER_SUBJECT = re.compile(rb"[!-,.-~][ -~]{0,399}")
 
@@ -50,8 +50,9 @@ def check_ledger_text(found: Trailers) -> None:
 
 
 def decode_receipts(found: Trailers) -> list[Mark]:
-    lines = found.head.removeprefix(_RECEIPTS_HEAD).split(b"\n", MAX_MARKS - 1)
-    matches = [match for line in lines if (match := _MARK.fullmatch(line))]
-    if not found.head.startswith(_RECEIPTS_HEAD) or len(matches) != len(lines):
+    lines = found.head.removeprefix(_RECEIPTS_HEAD).decode(errors="replace")
+    count = lines.count("\n") + 1
+    marks = _MARK.findall(lines) if count <= MAX_MARKS else []
+    if not found.head.startswith(_RECEIPTS_HEAD) or len(marks) != count:
         raise Invalid("malformed", f"receipts are up to {MAX_MARKS} lines of mark, agent id and message id")
-    return [Mark(*(part.decode() for part in match.groups())) for match in matches]
+    return list(map(Mark._make, marks))

@@ -17,6 +17,14 @@ BITS = {mark: 1 << shift for shift, mark in enumerate(MARKS)}
 _COMMIT = f"INSERT OR REPLACE INTO commits VALUES ({', '.join('?' * 21)})"
 _UNREAD = "INSERT INTO unread VALUES (?, ?, ?, 1)"
 _UNANSWERED = "INSERT INTO unanswered VALUES (?, ?)"
+_MARK = "INSERT INTO marks VALUES (?1, ?2, ?3) ON CONFLICT DO UPDATE SET bits = bits | ?3"
+_EARLY_MARK = "INSERT OR IGNORE INTO early_marks VALUES (?, ?, ?, ?)"
+_ON_MARK = {
+    records.READ: "DELETE FROM unread WHERE agent = ? AND seq = ?",
+    records.DELIVERED: "UPDATE unread SET undelivered = 0 WHERE agent = ? AND seq = ?",
+    records.WOKEN: "UPDATE unread SET unwoken = 0 WHERE agent = ? AND seq = ?",
+}
+_IN_ORDER = (_COMMIT, _UNREAD, _UNANSWERED, _MARK, *_ON_MARK.values())
 _AGENT_AND_MESSAGE = "agent = ? AND seq IN (SELECT seq FROM commits WHERE id = ?)"
 _NO_MESSAGE = (None,) * 11
 
@@ -36,7 +44,8 @@ class Indexer:
         self._descends = descends
         self.topics: set[str] = set()
         self._db = db
-        self._waiting: dict[str, list[tuple[Any, ...]]] = {_COMMIT: [], _UNREAD: [], _UNANSWERED: []}
+        self._waiting: dict[str, list[tuple[Any, ...]]] = {statement: [] for statement in _IN_ORDER}
+        self._marked: dict[str, tuple[int, str]] = {}
         self._waiting_keys: set[tuple[str, str, str]] = set()
         self._positions: dict[tuple[str, str], int] = {}
         self._reorder_from: list[int] = []
@@ -83,8 +92,7 @@ class Indexer:
         )
         if not (message and sender and routing):
             self._waiting[_COMMIT].append(row + _NO_MESSAGE)
-            for mark in verdict.marks:
-                self._add_mark(mark, verdict.cited)
+            self._add_marks(verdict.marks, verdict.cited)
             return
 
         digest = message.digest()
@@ -149,11 +157,11 @@ class Indexer:
                     self._reorder_from += [found for (found,) in passed]
 
     def _write_waiting(self) -> None:
-        if self._waiting[_COMMIT]:
-            for insert, rows in self._waiting.items():
-                self._db.executemany(insert, rows)
+        for statement, rows in self._waiting.items():
+            if rows:
+                self._db.executemany(statement, rows)
                 rows.clear()
-            self._waiting_keys.clear()
+        self._waiting_keys.clear()
 
     def _position(self, branch: str, parents: Iterable[str], cause: str | None, clock: int | None) -> int:
         earlier = []
@@ -189,38 +197,33 @@ class Indexer:
                 self.db.execute(f"DELETE FROM unanswered WHERE {_AGENT_AND_MESSAGE}", (sender, message))
         early = self.db.execute("SELECT mark, agent, cited FROM early_marks WHERE message = ?", (message,)).fetchall()
         for mark, agent, cited in early:
-            self._add_mark(Mark(mark, agent, message), cited)
+            self._add_marks([Mark(mark, agent, message)], cited)
         if early:
             self.db.execute("DELETE FROM early_marks WHERE message = ?", (message,))
 
-    def _add_mark(self, mark: Mark, cited: str) -> None:
-        if mark.mark not in BITS:
-            return
-        marked = self.db.execute(
-            "SELECT cited FROM commits WHERE id = ? AND cited NOT NULL", (mark.message,)
-        ).fetchone()
-        if not marked:
-            early = (mark.message, mark.mark, mark.agent, cited)
-            self.db.execute("INSERT OR IGNORE INTO early_marks VALUES (?, ?, ?, ?)", early)
-        # Otherwise a machine that an agent has left could hide its new mail, by citing a state from before the move.
-        elif self._descends(cited, marked[0]):
-            self._apply_mark(mark)
-
-    def _apply_mark(self, mark: Mark) -> None:
-        self.db.execute(
-            "INSERT INTO marks VALUES (?1, ?2, ?3) ON CONFLICT DO UPDATE SET bits = bits | ?3",
-            (mark.message, mark.agent, BITS[mark.mark]),
-        )
-        if mark.mark == records.READ:
-            self.db.execute(f"DELETE FROM unread WHERE {_AGENT_AND_MESSAGE}", mark[1:])
-        elif mark.mark == records.DELIVERED:
-            self.db.execute(f"UPDATE unread SET undelivered = 0 WHERE {_AGENT_AND_MESSAGE}", mark[1:])
-        elif mark.mark == records.WOKEN:
-            self.db.execute(f"UPDATE unread SET unwoken = 0 WHERE {_AGENT_AND_MESSAGE}", mark[1:])
-        elif mark.mark == records.RELEASED:
-            self.db.execute("UPDATE commits SET held = NULL WHERE id = ?", (mark.message,))
-            readers = "SELECT agent FROM unread WHERE seq IN (SELECT seq FROM commits WHERE id = ?)"
-            self.topics.update(agent for (agent,) in self.db.execute(readers, (mark.message,)))
+    def _add_marks(self, marks: Iterable[Mark], cited: str) -> None:
+        """Every machine indexes every recipient's marks, so in a large group they outnumber messages by far."""
+        for mark, agent, message in marks:
+            if mark not in BITS:
+                continue
+            if message not in self._marked:
+                query = "SELECT seq, cited FROM commits WHERE id = ? AND cited NOT NULL"
+                if not (row := self.db.execute(query, (message,)).fetchone()):
+                    self.db.execute(_EARLY_MARK, (message, mark, agent, cited))
+                    continue
+                self._marked[message] = row
+            seq, sent_under = self._marked[message]
+            # Otherwise a machine that an agent has left could hide its new mail, by citing a state from before.
+            if not self._descends(cited, sent_under):
+                continue
+            self._waiting[_MARK].append((message, agent, BITS[mark]))
+            if mark in _ON_MARK:
+                self._waiting[_ON_MARK[mark]].append((agent, seq))
+            elif mark == records.RELEASED:
+                self.db.execute("UPDATE commits SET held = NULL WHERE seq = ?", (seq,))
+                self.topics.update(
+                    found for (found,) in self.db.execute("SELECT agent FROM unread WHERE seq = ?", (seq,))
+                )
 
 
 def marks_on(db: sqlite3.Connection, message: str) -> dict[str, int]:

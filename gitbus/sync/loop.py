@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable
 
 from gitbus.errors import Error
+from gitbus.format import branches
 from gitbus_registry.errors import RegistryError
 
 from . import pace
@@ -87,7 +88,9 @@ class SyncLoop:
         updates, again = syncer.plan()
         # After a failure, fetch first: it shows whether the remote is back, and what the last push did.
         if updates and time.monotonic() >= push_at and not (syncer.must_fetch and syncer.health.error):
-            syncer.push(updates)
+            results = syncer.push(updates)
+            lost = [name for name, pushed in results.items() if pushed.result == "raced"]
+            self._divert_to_lanes({branches.lane(syncer.bus.machine.name, name) for name in lost} - updates.keys())
             self._retry_s = 0
         if self._rung or syncer.must_fetch or time.monotonic() >= self._poll_at(rings):
             self._rung = False
@@ -97,6 +100,14 @@ class SyncLoop:
                 self._retry_s = 0
             return 0
         return min(push_at if updates else again, self._poll_at(rings))
+
+    def _divert_to_lanes(self, lanes: set[str]) -> None:
+        """Mail that has just lost a race need not wait for the fetch that follows."""
+        syncer = self._syncer
+        if lanes and not syncer.push_interval_s:
+            updates = {name: commit for name, commit in syncer.plan()[0].items() if name in lanes}
+            if updates:
+                syncer.push(updates)
 
     def _poll_at(self, rings: Rings) -> float:
         syncer = self._syncer

@@ -13,6 +13,8 @@ HOST_PUSHES_PER_MINUTE = {"github.com": 6, "ssh.github.com": 6}
 
 _CONTENDED_S = 5.0
 _RECEIPTS_S = 0.25
+_CROWDED_RECEIPTS_S = 3.0
+_CROWD_LANES = 3
 _OWN_LANE_MERGE_S = (1.0, 2.0)
 # A lane's owner normally merges it. The others step in only if it has gone away.
 _OTHERS_LANE_MERGE_S = (5.0, 10.0)
@@ -101,6 +103,8 @@ class Planner:
                 lanes.setdefault(channel, []).append(name)
         wanted: list[tuple[float, str, str | None]] = []
         riding_along: Updates = {}
+        # In a crowd, each ref that is pushed costs every machine time. Under a budget, only pushes count.
+        crowded = not interval_s and sum(map(len, lanes.values())) >= _CROWD_LANES
         for channel, (heads, ref) in ours.items():
             lane = branches.lane(self._machine, channel)
             contended_until = self._contended_until.get(channel, 0)
@@ -114,14 +118,14 @@ class Planner:
                 self._due[channel] = now
             elif channel not in self._due:
                 if receipts:
-                    delay = _RECEIPTS_S + 2 * interval_s
+                    delay = (_CROWDED_RECEIPTS_S if crowded else _RECEIPTS_S) + 2 * interval_s
                 elif lane in theirs or channel in unsynced:
                     delay = random.uniform(*_OWN_LANE_MERGE_S) + 2 * interval_s
                 else:
                     delay = random.uniform(*_OTHERS_LANE_MERGE_S) + 4 * interval_s if channel in lanes else 0
                 self._due[channel] = now + delay
             wanted.append((self._due[channel], channel, ref))
-            if receipts and channel not in self._retries:
+            if receipts and not crowded and channel not in self._retries:
                 riding_along[channel] = ref
             if channel in unsynced and contended:
                 # The merge holds everything, so it will do where our own head would not.
