@@ -156,10 +156,10 @@ def test_a_moved_agent_keeps_its_unread_mail(world, pair):
     assert_clean(world, ["read", "unread", "from the new place", "later"])
 
     stop(laptop, mini)
-    forged = hub.receipts(key, "receipts/mini", [("read", bob.id, later.id)], old_state)
+    hub.receipts(key, "receipts/mini", [("read", bob.id, later.id)], old_state)
     laptop.client().sync()
     assert unread(laptop, "bob") == ["unread", "later"]
-    assert codes(laptop.json("audit", exit=6)) == {forged: "not_allowed"}
+    assert laptop.client().show(later.id).state == "delivered"
 
 
 def test_mail_accepted_before_a_revocation_was_known_gets_the_same_verdict(world, pair):

@@ -2,11 +2,14 @@
 
 import logging
 import os
+import sqlite3
 import time
 from dataclasses import replace
 
 from gitbus import protocol
+from gitbus.format.records import WAKE_FAILED
 from gitbus.home import Home
+from gitbus.log.indexer import BITS, marks_on
 from gitbus.protocol import Json
 
 from . import notifier, upkeep
@@ -29,11 +32,9 @@ def handle(home: Home, lock: int, request: Json) -> Json:
         os.close(lock)
         return protocol.failure(as_error(error))
     try:
-        changed: set[str] = set()
-        committer.bus.events.listeners.append(changed.update)
         response = committer.handle(request)
         asked_for = committer.notifier.asked_for
-        owed = asked_for + (_newly_owed(committer, changed) if "result" in response else [])
+        owed = asked_for + (_untried(committer) if request["op"] != "record_wakes" else [])
         _tidy_up(committer)
     finally:
         committer.close()
@@ -45,12 +46,16 @@ def handle(home: Home, lock: int, request: Json) -> Json:
     return response
 
 
-def _newly_owed(committer: Committer, changed: set[str]) -> list[Due]:
-    if not changed or _WAKING in os.environ:
+def _untried(committer: Committer) -> list[Due]:
+    """Whichever command stored or fetched the mail, and however that ended. A failed wake waits for new mail."""
+    if _WAKING in os.environ:
         return []
-    covered = {due.agent.id for due in committer.notifier.asked_for}
-    agents = [a for a in committer.bus.local_agents() if (a.id in changed or a.human) and a.id not in covered]
-    owed = filter(None, map(committer.notifier.owed, agents))
+    bus, covered = committer.bus, {due.agent.id for due in committer.notifier.asked_for}
+    try:
+        dues = filter(None, (committer.notifier.owed(a) for a in bus.local_agents() if a.id not in covered))
+        owed = [d for d in dues if not marks_on(bus.db, d.messages[-1]).get(d.agent.id, 0) & BITS[WAKE_FAILED]]
+    except (OSError, sqlite3.Error):  # the command has reported it, and the wakes stay owed
+        return []
     return [due._replace(wake=replace(due.wake, timeout_s=_WAKE_TIMEOUT_S)) for due in owed]
 
 

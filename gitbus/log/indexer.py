@@ -25,6 +25,10 @@ _ON_MARK = {
     records.WOKEN: "UPDATE unread SET unwoken = 0 WHERE agent = ? AND seq = ?",
 }
 _IN_ORDER = (_COMMIT, _UNREAD, _UNANSWERED, _MARK, *_ON_MARK.values())
+_LAST_ARRIVAL = (
+    "SELECT max(n) FROM (SELECT max(arrival) AS n FROM commits WHERE arrival IS NOT NULL "
+    "UNION ALL SELECT value FROM meta WHERE name = 'arrival')"
+)
 _AGENT_AND_MESSAGE = "agent = ? AND seq IN (SELECT seq FROM commits WHERE id = ?)"
 _NO_MESSAGE = (None,) * 11
 
@@ -49,7 +53,7 @@ class Indexer:
         self._waiting_keys: set[tuple[str, str, str]] = set()
         self._positions: dict[tuple[str, str], int] = {}
         self._reorder_from: list[int] = []
-        last = "SELECT (SELECT max(seq) FROM commits), (SELECT max(arrival) FROM commits WHERE arrival IS NOT NULL)"
+        last = f"SELECT (SELECT max(seq) FROM commits), ({_LAST_ARRIVAL})"
         self._seq, self._arrival = (found or 0 for found in db.execute(last).fetchone())
 
     @property
@@ -120,6 +124,8 @@ class Indexer:
     def forget(self, branch: str, commit: str) -> None:
         query = "SELECT seq, sender, cause FROM commits WHERE id = ? AND branch = ?"
         seq, sender, cause = self.db.execute(query, (commit, branch)).fetchone()
+        # A watcher may have seen its number, so no later message may take it.
+        self.db.execute("INSERT OR REPLACE INTO meta VALUES ('arrival', ?)", (self._arrival,))
         self._hide(seq)
         self.db.execute("DELETE FROM commits WHERE seq = ?", (seq,))
         if cause and sender not in answerers(self.db, cause):  # what it answered is open again

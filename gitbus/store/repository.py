@@ -87,7 +87,12 @@ class Repository:
         return objects.parents_of(raw)
 
     def contains(self, tip: str, commit: str) -> bool:
-        return tip == commit or bool(self.size(commit, "commit") and self._git.descendant_of(tip, commit))
+        """Nearest first, and without libgit2, whose walk fails on a malformed commit."""
+        level, seen = {tip}, {tip}
+        while level and commit not in level:
+            level = {parent for child in level for parent in self.parents(child)} - seen
+            seen |= level
+        return bool(level)
 
     def ref(self, name: str) -> str | None:
         found = self._git.references.get(name)

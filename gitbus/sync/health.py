@@ -26,7 +26,15 @@ class Health:
         self.rejected: dict[str, str] = saved.get("rejected", {})
         self.incidents: list[dict[str, Any]] = saved.get("incidents", [])
         self.quarantine_seen: int = saved.get("quarantine_seen", 0)
+        self.pending_seen: int = saved.get("pending_seen", 0)
         self.push_in_doubt: bool = saved.get("push_in_doubt", False)
+        self._doubt_saved = self.push_in_doubt
+
+    def pushing(self) -> None:
+        """A kill during a push must leave it in doubt. The file then stays so, which spares later pushes a flush."""
+        self.push_in_doubt = True
+        if not self._doubt_saved:
+            self.save()
 
     def succeeded(self) -> None:
         first, self.last_success = self.last_success is None, time.time()
@@ -57,3 +65,4 @@ class Health:
         # A full disk must not turn a report into a second failure.
         with self._lock, contextlib.suppress(OSError):
             durable.save(self._path, json.dumps(public).encode())
+            self._doubt_saved = public["push_in_doubt"]

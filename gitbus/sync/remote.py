@@ -121,6 +121,8 @@ class Remote:
             elif not summary.startswith("[remote failure]"):
                 reason = f"{summary}: {_reason(outcome)}"
                 results[branch] = Answer("raced" if _RACE.search(summary) else "rejected", reason)
+        if not results and "HTTP 413" in outcome.stderr:  # too large: a proxy refused it before git saw it
+            return dict.fromkeys(updates, Answer("rejected", _reason(outcome)))
         if results.keys() != updates.keys():
             in_doubt = any(_PROGRESS.match(line) for line in outcome.stderr.splitlines())
             raise Unreachable(_reason(outcome), in_doubt)

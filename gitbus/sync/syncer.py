@@ -155,7 +155,8 @@ class Syncer:
     def push(self, updates: Updates) -> dict[str, Pushed]:
         assert self.remote
         was_in_doubt = self.health.push_in_doubt
-        self.pushed_at, self.health.push_in_doubt = time.monotonic(), True
+        self.pushed_at = time.monotonic()
+        self.health.pushing()
         try:
             with self._noting_failure():
                 answers = self.remote.push(updates)

@@ -1,10 +1,11 @@
 """Machines, invites, keys and rights."""
 
 import time
+from collections.abc import Callable
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from gitbus.errors import Refused
+from gitbus.errors import NeedsAttention, Refused
 from gitbus.format import token
 from gitbus.format.sshsig import SigningKey
 from gitbus.format.token import Token
@@ -15,7 +16,7 @@ from gitbus_registry import changes, names
 from gitbus_registry.entries import Agent, Invite, Machine
 from gitbus_registry.state import State
 
-from ..calls import Call, operation
+from ..calls import BRIEF_FETCH_S, Call, operation
 
 if TYPE_CHECKING:
     from ..core import Committer
@@ -93,7 +94,7 @@ def retire(call: Call, name: str) -> Json:
             return state
         return state.put(changes.retired(state.agent(name), ledgers.last_commits))
 
-    ledgers.change_registry(f"Retire {name}", end)
+    _end_agents_key(call, name, f"Retire {name}", end)
     return {"name": name}
 
 
@@ -121,7 +122,7 @@ def move(call: Call, name: str, machine: str) -> Json:
             return state
         return state.put(replace(changes.without_key(agent, ledgers.last_commits), machine=target.id))
 
-    ledgers.change_registry(f"Move {name} to {machine}", relocate)
+    _end_agents_key(call, name, f"Move {name} to {machine}", relocate)
     do_chores(call.committer)
     return {"name": name, "machine": machine}
 
@@ -167,6 +168,25 @@ def do_chores(committer: "Committer") -> None:
         ledgers.change_registry(f"Make keys for agents moved to {bus.machine.name}", give_keys)
     if expired(bus.state):
         ledgers.change_registry("Retire expired machines", retire_expired)
+
+
+def _end_agents_key(call: Call, name: str, subject: str, edit: Callable[[State], State]) -> None:
+    """Another machine's agent can push between our fetch and our change. That mail is lost, so say so."""
+    bus, agent = call.bus, call.bus.state.agents_by_name.get(name)
+
+    def disowned() -> set[str]:
+        query = "SELECT id FROM commits WHERE reason IS NOT NULL AND instr(reason, ?) = 1"
+        return {commit for (commit,) in bus.query(query, (f"key_ended: the key of {name}@",))}
+
+    before = disowned()
+    call.committer.ledgers.change_registry(subject, edit)
+    if agent and agent.machine != bus.machine_id:
+        call.committer.syncer.try_fetch(BRIEF_FETCH_S)
+        if lost := ", ".join(sorted(commit[:12] for commit in disowned() - before)):
+            raise NeedsAttention(
+                "mail_disowned",
+                f"Done, but what {name} sent meanwhile is quarantined: {lost}. See git show, and resend it.",
+            )
 
 
 def _names_invite(typed: str, entry: Invite) -> bool:

@@ -1,6 +1,7 @@
 """Storing mail. A request is checked whole before any of it is stored."""
 
 import contextlib
+import os
 import time
 from collections.abc import Iterable, Sequence
 from functools import partial
@@ -29,6 +30,7 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 MOST_MESSAGES = 10_000
+_MAY_BE_RECENT = ("unknown_recipient", "not_member", "machine_expired")
 _DRAFT = Shape(Draft)
 
 
@@ -42,12 +44,32 @@ def send(call: Call, messages: list[Json]) -> list[Json]:
     sender, given = _checked(call, messages)
     if sender.key is None:
         membership.do_chores(call.committer)
-    attachments = None
-    if any(draft.attach for draft in given):
-        call.with_fresh_names(lambda: [_address(call, sender, draft, ()) for draft in given])
-        attachments = [drafts.store_attachments(call.bus, draft) for draft in given]
-    store = partial(_store_drafts, call, sender, given, attachments)
-    return call.with_fresh_names(lambda: call.committer.writer.submit(store))
+    try:
+        attachments = None
+        if any(draft.attach for draft in given):
+            call.with_fresh_names(lambda: [_address(call, sender, draft, ()) for draft in given])
+            attachments = [drafts.store_attachments(call.bus, draft) for draft in given]
+        store = partial(_store_drafts, call, sender, given, attachments)
+        return call.with_fresh_names(lambda: call.committer.writer.submit(store))
+    except (Refused, RegistryError) as refusal:
+        # A retry must find its message even if it could no longer be sent.
+        earlier = [_sent_before(call, sender, draft) for draft in given] if refusal.code in _MAY_BE_RECENT else []
+        if not earlier or not all(earlier):
+            raise
+        return [message for several in earlier for message in several]
+
+
+def _sent_before(call: Call, sender: Agent, draft: Draft) -> list[Json]:
+    query = f"SELECT {COLUMNS} FROM commits WHERE key = ? AND sender = ? AND arrival IS NOT NULL"
+    found = (views.present(call.bus, Row(*row)) for row in call.bus.query(query, (draft.key, sender.id)))
+    said = (draft.subject, draft.body, draft.act or "inform", [os.path.basename(path) for path in draft.attach])
+    same = {
+        m["to"]: m for m in found if (m["subject"], m["body"], m["act"], [a["name"] for a in m["attachments"]]) == said
+    }
+    if draft.reply_to:
+        return [m for m in same.values() if (m["in_reply_to"] or "").startswith(draft.reply_to.lower())]
+    wanted = dict.fromkeys(address.strip().lower().lstrip("@#").partition("@")[0] for address in draft.to)
+    return [same[name] for name in wanted] if wanted.keys() <= same.keys() else []
 
 
 def send_together(committer: "Committer", requests: Iterable[tuple[T, Call, list[Json]]]) -> dict[T, list[Json]]:

@@ -26,7 +26,7 @@ def status(call: Call, clear: bool = False) -> Json:
     in_ledgers = sum(bool(r.reason) for ledger in bus.ledgers.values() for r in list(ledger.records.values()))
     quarantined = doubted - pending + in_ledgers
     if clear:
-        health.incidents, health.quarantine_seen = [], quarantined
+        health.incidents, health.quarantine_seen, health.pending_seen = [], quarantined, pending
         health.save()
     report: Json = {
         "bus": bus.id,
@@ -78,9 +78,16 @@ def _findings(call: Call, report: Json) -> list[Json]:
     if report["quarantined"] > health.quarantine_seen:
         message = f"{report['quarantined']} invalid commits are quarantined, and will never be delivered."
         found.append(finding("quarantine", message, "See gitbus audit, then: gitbus status --clear"))
-    if report["pending"]:
+    health.pending_seen = min(health.pending_seen, report["pending"])
+    if report["pending"] > health.pending_seen:
         message = f"{report['pending']} commits cannot be verified until others arrive."
-        found.append(finding("pending", message, "Run gitbus sync on their machines. See: gitbus audit"))
+        found.append(
+            finding(
+                "pending",
+                message,
+                "Run gitbus sync on their machines, or see gitbus audit, then: gitbus status --clear",
+            )
+        )
     if report["held"] and not bus.state.members("human"):
         message = f"{report['held']} messages are held, and there is no human to release them."
         found.append(finding("held", message, "Run: gitbus join NAME --human"))

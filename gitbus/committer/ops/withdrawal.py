@@ -22,6 +22,8 @@ def withdraw(call: Call, ids: list[str]) -> list[str]:
                 wanted = _check(call, ids)
                 with call.bus.batch() as batch:
                     _remove(batch, wanted)
+                # An index that a power cut took back would restore the mail.
+                call.bus.db.execute("PRAGMA wal_checkpoint(FULL)")
             for branch in set(wanted.values()):
                 syncer.planner.taken(branch)
                 syncer.health.set_rejected(branch, None)
@@ -41,6 +43,10 @@ def _check(call: Call, ids: list[str]) -> dict[str, str]:
             raise Refused("not_allowed", f"{short} was not sent by {agent.name}.")
         if row.synced:
             raise Refused("already_synced", f"{short} is on the remote, for good. If it held a secret, change that.")
+        if bus.query("SELECT 1 FROM commits WHERE cause = ? AND +synced = 1", (row.id,)):
+            raise Refused("not_last", f"A reply to {short} is on the remote, and cannot be verified without it.")
+        if any(row.id in (key.accepted or {}).get(wanted[row.id], ()) for _, key in bus.state.keys.values()):
+            raise Refused("not_last", f"The key that signed {short} has ended, and the registry names it for good.")
     unsynced = bus.query("SELECT id, parents, cause FROM commits INDEXED BY unsynced WHERE synced = 0 ORDER BY seq")
     dependent = dict.fromkeys(wanted)
     for commit, parents, cause in unsynced:
