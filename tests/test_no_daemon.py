@@ -60,6 +60,7 @@ def test_the_command_that_stores_mail_wakes_its_recipient(solo, scratch):
 
 def test_renotify_lets_the_notify_command_use_the_bus(solo, scratch):
     alice = solo.client("alice")
+    alice.call("join", name="bob", notify_command="true")
     alice.send("bob", "hello")
     alice.call("join", name="bob", notify_command="gitbus inbox")
     assert [wake["notify"] for wake in solo.json("renotify", "bob")] == ["sent"]
