@@ -28,8 +28,8 @@ def test_credentials_are_removed(text, clean):
 @pytest.mark.parametrize(
     ("typed", "url", "path", "ssh"),
     [
-        ("hub.git", "/work/hub.git", "/work/hub.git", False),
-        (" ./a:b \n", "/work/a:b", "/work/a:b", False),
+        ("hub.git", "/project/hub.git", "/project/hub.git", False),
+        (" ./a:b \n", "/project/a:b", "/project/a:b", False),
         ("file:///srv/a%20hub", "file:///srv/a%20hub", "/srv/a hub", False),
         ("box:hub.git", "box:hub.git", None, True),
         ("ssh://me@[::1]:22/hub", "ssh://me@[::1]:22/hub", None, True),
@@ -39,7 +39,7 @@ def test_credentials_are_removed(text, clean):
     ],
 )
 def test_each_kind_of_remote_is_recognised(typed, url, path, ssh):
-    assert urls.checked_url(typed, "/work") == url
+    assert urls.checked_url(typed, "/project") == url
     assert (urls.local_path(url), urls.is_ssh(url)) == (path, ssh)
 
 
@@ -49,7 +49,7 @@ def test_each_kind_of_remote_is_recognised(typed, url, path, ssh):
 )
 def test_a_bad_remote_is_refused_without_quoting_a_password(typed):
     with pytest.raises(Refused) as refusal:
-        urls.checked_url(typed, "/work")
+        urls.checked_url(typed, "/project")
     assert refusal.value.code == "bad_remote"
     assert "me:sec" not in refusal.value.message
 
