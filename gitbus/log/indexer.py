@@ -40,7 +40,7 @@ def short_key(public: str) -> str:
 class Indexer:
     """Works inside one open transaction.
 
-    New rows wait until something needs them: SQLite takes a run of inserts in half the time.
+    New rows wait until something needs them: SQLite takes inserts faster in a run.
     """
 
     def __init__(self, db: sqlite3.Connection, descends: Callable[[str, str], bool]) -> None:
