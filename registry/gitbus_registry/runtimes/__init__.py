@@ -1,0 +1,164 @@
+"""Runtime manifests: what gitbus knows about each agent CLI, as data. docs/runtimes.md lists the fields.
+
+A manifest names programs and adapters, and holds no code. A user's file with the name of a built-in
+one changes only the fields that it gives.
+"""
+
+import os
+import re
+import shutil
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from .. import documents
+from ..documents import Fields
+from ..errors import RegistryError
+from ..names import is_name, suggestion
+
+MOMENTS = ("start", "prompt", "tool", "stop", "end")
+# Clients pass on every variable of this form, so that they need not load a manifest.
+SESSION_SUFFIXES = ("SESSION_ID", "THREAD_ID", "CONVERSATION_ID")
+
+_BUILT_IN = Path(__file__).parent
+_VARIABLE = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
+_PROGRAM = re.compile(r"/.+|[\w.+-]+")
+_FEWEST_BYTES = 2000
+
+
+@dataclass(frozen=True)
+class SessionTraits:
+    variables: tuple[str, ...]
+    mcp_field: str | None
+    shared_process: str | None
+
+
+@dataclass(frozen=True)
+class HookTraits:
+    events: Mapping[str, str]  # the runtime's name for an event, to one of MOMENTS
+    most_bytes: int
+    most_continuations: int
+    subagent_field: str | None
+    start_is_lost_with: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class WakeTraits:
+    adapter: str | None
+    variables: tuple[str, ...]
+    attended_variable: str | None
+    empty_prompt: str | None
+
+
+@dataclass(frozen=True)
+class Manifest:
+    name: str
+    source: str
+    title: str
+    binaries: tuple[str, ...]
+    session: SessionTraits
+    hooks: HookTraits
+    wake: WakeTraits
+    sandbox: bool
+    acp: tuple[str, ...]
+    headless: tuple[str, ...]  # reads its prompt from stdin
+    document: Mapping[str, Any]  # all of it, unknown keys included
+
+    def program(self, path: str | None = None) -> str | None:
+        """Where it is installed."""
+        return next(filter(None, (shutil.which(binary, path=path) for binary in self.binaries)), None)
+
+
+def user_directory() -> Path:
+    return Path(os.environ.get("XDG_CONFIG_HOME") or os.path.expanduser("~/.config"), "gitbus", "runtimes")
+
+
+def names() -> list[str]:
+    return sorted({path.stem for folder in (_BUILT_IN, user_directory()) for path in folder.glob("[!.]*.yaml")})
+
+
+def load(name: str) -> Manifest:
+    paths = [folder / f"{name}.yaml" for folder in (_BUILT_IN, user_directory())]
+    if not is_name(name) and name in names():
+        raise RegistryError("bad_manifest", f"{paths[-1]}: the file's name must be in lower case, such as my-cli.yaml")
+    if not (found := [path for path in paths if is_name(name) and os.path.lexists(path)]):
+        known = names()
+        message = f"No runtime {name[:64]!r}.{suggestion(name, known)} Known: {', '.join(known)}."
+        raise RegistryError("unknown_runtime", message)
+    document: dict[str, Any] = {}
+    try:
+        for path in found:
+            document = _overlay(document, documents.load(str(path), path.read_bytes()))
+        return _parse(name, Fields(str(found[-1]), document), document)
+    except OSError as error:
+        raise RegistryError("bad_manifest", f"{error.filename}: {error.strerror}") from None
+    except RegistryError as error:
+        raise RegistryError("bad_manifest", error.message) from None
+
+
+def _overlay(base: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
+    """Mappings merge, other values replace, and a key with nothing after it is removed."""
+    merged = dict(base)
+    for key, value in changes.items():
+        if value == "":
+            merged.pop(key, None)
+        elif isinstance(value, dict):
+            merged[key] = _overlay(base[key] if isinstance(base.get(key), dict) else {}, value)
+        else:
+            merged[key] = value
+    return merged
+
+
+def _parse(name: str, fields: Fields, document: dict[str, Any]) -> Manifest:
+    if not (binaries := fields.texts("binaries", _PROGRAM.fullmatch, "program names or absolute paths")):
+        raise fields.error("binaries", "a list with at least one program")
+    return Manifest(
+        name=name,
+        source=fields.source,
+        title=fields.optional("title") or name,
+        binaries=binaries,
+        session=_session(fields.section("session")),
+        hooks=_hooks(fields.section("hooks")),
+        wake=_wake(fields.section("wake")),
+        sandbox=fields.flag("sandbox"),
+        acp=_command(fields, "acp"),
+        headless=_command(fields, "headless"),
+        document=document,
+    )
+
+
+def _session(fields: Fields) -> SessionTraits:
+    what = f"variables that end in {' or '.join(SESSION_SUFFIXES)}"
+    variables = fields.texts("variables", lambda variable: variable.endswith(SESSION_SUFFIXES), what)
+    return SessionTraits(variables, fields.optional("mcp_field"), fields.optional("shared_process"))
+
+
+def _hooks(fields: Fields) -> HookTraits:
+    events = fields.section("events")
+    moments = {event: events.text(event, MOMENTS.__contains__, " or ".join(MOMENTS)) for event in list(events.rest)}
+    if (most_bytes := fields.number("most_bytes", 9000)) < _FEWEST_BYTES:
+        raise fields.error("most_bytes", f"at least {_FEWEST_BYTES}")
+    return HookTraits(
+        moments,
+        most_bytes,
+        fields.number("most_continuations", 20),
+        fields.optional("subagent_field"),
+        fields.texts("start_is_lost_with"),
+    )
+
+
+def _wake(fields: Fields) -> WakeTraits:
+    return WakeTraits(
+        fields.optional("adapter", is_name, "the name of a wake adapter"),
+        fields.texts("variables", _VARIABLE.fullmatch, "variable names"),
+        fields.optional("attended_variable", _VARIABLE.fullmatch, "a variable name"),
+        fields.optional("empty_prompt"),
+    )
+
+
+def _command(fields: Fields, field: str) -> tuple[str, ...]:
+    words = fields.texts(field, what="words")
+    if words and not _PROGRAM.fullmatch(words[0]):
+        raise fields.error(field, "a list of words that starts with a program's name or absolute path")
+    return words
