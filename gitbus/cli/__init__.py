@@ -17,17 +17,28 @@ SECTIONS = {
         "setup": ("init", "hub", "remote", "invite", "connect"),
         "roster": ("join", "channel", "policy"),
         "rights": ("key", "retire", "revoke", "move", "admin"),
+        "sessions": ("bind",),
+        "runtimes": ("runtimes", "install", "uninstall"),
     },
     "Mail": {
         "sending": ("send", "reply", "ask"),
         "receiving": ("inbox", "wait", "ack"),
-        "history": ("watch", "show", "log", "thread"),
+        "history": ("watch", "show", "log", "thread", "search"),
         "delivery": ("release", "renotify", "withdraw"),
     },
+    "Work": {
+        "tasks": ("task",),
+        "leases": ("lease",),
+        "worker": ("worker",),
+        "sessions": ("run", "start", "stop"),
+    },
     "Looking after it": {
-        "roster": ("whoami", "agents", "machines"),
+        "overview": ("whoami", "agents", "machines"),
         "health": ("sync", "status", "doctor", "audit", "path", "reindex", "repair"),
         "daemon": ("daemon",),
+        "transcripts": ("export", "import"),
+        "web": ("web",),
+        "mcp": ("mcp",),
         "demo": ("demo",),
     },
 }
@@ -41,8 +52,10 @@ class _Commands(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in _MODULES:
             return None
+        if not os.path.exists(f"{__path__[0]}/{_MODULES[cmd_name]}.py"):
+            return None
         module = importlib.import_module(f"{__name__}.{_MODULES[cmd_name]}")
-        return next(c for c in vars(module).values() if isinstance(c, click.Command) and c.name == cmd_name)
+        return next((c for c in vars(module).values() if isinstance(c, click.Command) and c.name == cmd_name), None)
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         try:
@@ -62,6 +75,8 @@ class _Commands(click.Group):
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         for title, section in SECTIONS.items():
             commands = [self.get_command(ctx, name) for names in section.values() for name in names]
+            if not any(commands):
+                continue
             with formatter.section(title):
                 formatter.write_dl([(str(c.name), c.get_short_help_str(68)) for c in commands if c])
 

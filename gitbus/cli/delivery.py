@@ -2,6 +2,8 @@
 
 import click
 
+from gitbus import plain
+
 from . import output
 from .options import as_option, ignored_as_option, json_option, session
 
@@ -13,7 +15,7 @@ from .options import as_option, ignored_as_option, json_option, session
 def release(id: str) -> None:
     """Deliver a held message. For humans only."""
     message = session().call("release", id=id)
-    output.result(message, f"{output.short(message)} to {output.address(message)}: {output.state(message)}")
+    output.result(message, f"{plain.short(message)} to {plain.address(message)}: {plain.state(message)}")
 
 
 @click.command()

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 
 import click
 
+from gitbus import plain
 from gitbus.protocol import Json
 
 from . import output
@@ -20,7 +21,7 @@ def watch(name: str | None) -> None:
     """Stream new messages, for one inbox or group or for all."""
     arrivals = session().watch(name, lambda: output.warn("gitbus: the index was rebuilt. Check: gitbus log"))
     for message in arrivals:
-        output.result(message, output.render(message))
+        output.result(message, plain.render(message))
 
 
 @click.command()
@@ -36,14 +37,12 @@ def show(id: str, body: bool, save: str | None) -> None:
         [] if save is None else session().call("save_attachments", id=message["id"], directory=os.path.abspath(save))
     )
     if body:
-        return output.write(output.safe(message["body"]).encode() if os.isatty(1) else message["body"].encode())
-    lines = [output.render(message, with_state=True)]
+        return output.write(plain.safe(message["body"]).encode() if os.isatty(1) else message["body"].encode())
+    lines = [plain.render(message, with_state=True)]
     if message["channel"].startswith("channel/"):
-        lines += [
-            f"  {name}: {output.state({**message, **reached})}" for name, reached in message["recipients"].items()
-        ]
+        lines += [f"  {name}: {plain.state({**message, **reached})}" for name, reached in message["recipients"].items()]
     if message["attachments"] and not saved:
-        lines.append(f"Save attachments: gitbus show {output.short(message)} --save DIR")
+        lines.append(f"Save attachments: gitbus show {plain.short(message)} --save DIR")
     output.result(
         message if save is None else {**message, "saved": saved}, "\n".join([*lines, *(f"Saved {p}" for p in saved)])
     )
@@ -78,7 +77,7 @@ def print_messages(messages: Iterable[Json]) -> None:
         if as_json:
             output.write((b"[" if count == 1 else b", ") + json.dumps(message).encode())
         else:
-            output.say(output.render(message, with_state=True))
+            output.say(plain.render(message, with_state=True))
     if as_json:
         output.write(b"]\n" if count else b"[]\n")
     elif not count:

@@ -2,6 +2,7 @@
 
 import click
 
+from gitbus import plain
 from gitbus.errors import Error, NeedsAttention, TimedOut
 from gitbus.protocol import Json
 
@@ -85,14 +86,14 @@ def _hand_over(found: Json, mark: bool, open_: bool = False) -> None:
 def _page(found: Json, mark: bool, open_: bool) -> tuple[str, list[Json]]:
     """The text, and the messages that it holds whole."""
     capacity, identity = MOST_CHARACTERS - _FOOTER_CHARACTERS, f"--as {found['agent']}"
-    rendered = [(message, output.render(message)) for message in found["messages"]]
+    rendered = [(message, plain.render(message)) for message in found["messages"]]
     # Those that can never fit come last, or they would block the rest for good.
     rendered.sort(key=lambda pair: len(pair[1]) >= capacity and not pair[0]["urgent"])
     blocks, whole, room = [], [], capacity
     for message, block in rendered:
-        too_long, short = len(block) >= capacity, output.short(message)
+        too_long, short = len(block) >= capacity, plain.short(message)
         if too_long:
-            block = output.render({**message, "attachments": []}, body=message["body"][:_EXCERPT_CHARACTERS])
+            block = plain.render({**message, "attachments": []}, body=message["body"][:_EXCERPT_CHARACTERS])
             block += f"\n  cut, and left unread. Read it: gitbus show {short}; then: gitbus ack {short} {identity}"
         if len(block) >= room:
             break
@@ -104,8 +105,8 @@ def _page(found: Json, mark: bool, open_: bool) -> tuple[str, list[Json]]:
         blocks.append(f"{remaining} more {'open' if open_ else 'unread'}. Run: {command}")
     if held := [message for message in whole if message["held"]]:
         blocks.append(
-            f"Deliver held mail: gitbus release {output.short(held[0]) if len(held) == 1 else 'ID'} {identity}"
+            f"Deliver held mail: gitbus release {plain.short(held[0]) if len(held) == 1 else 'ID'} {identity}"
         )
     if asking := [m for m in whole if m["act"] in ("request", "query", "propose") and not m["held"]]:
-        blocks.append(f"Answer: gitbus reply {output.short(asking[0]) if len(asking) == 1 else 'ID'} TEXT {identity}")
+        blocks.append(f"Answer: gitbus reply {plain.short(asking[0]) if len(asking) == 1 else 'ID'} TEXT {identity}")
     return "\n".join(blocks), whole

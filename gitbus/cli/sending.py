@@ -8,6 +8,7 @@ from typing import Any
 
 import click
 
+from gitbus import plain
 from gitbus.client.session import new_key, split_addresses
 from gitbus.errors import Error, NeedsAttention, NotStored, Refused, TimedOut
 from gitbus.protocol import STATES, Json
@@ -86,7 +87,7 @@ def ask(to: str, timeout: float | None, act: str | None, **options: Any) -> None
     with _sending({"to": addresses}, act=act or "request", **options) as send_it:
         [request] = send_it()
         answer = session().wait_for_answer(request, timeout)
-    output.result(answer, output.render(answer))
+    output.result(answer, plain.render(answer))
     if request["from"] in answer["recipients"]:
         from .receiving import mark_printed
 
@@ -135,15 +136,15 @@ def _sending(target: Json, text: str | None, file: str | None, **options: Any) -
 
 
 def _report(messages: list[Json]) -> None:
-    lines = (f"{output.short(m)} to {output.address(m)}: {output.state(m)}" for m in messages)
+    lines = (f"{plain.short(m)} to {plain.address(m)}: {plain.state(m)}" for m in messages)
     try:
         output.result(messages, "\n".join(lines))
     except NeedsAttention:
-        stored = ", ".join(map(output.short, messages))
+        stored = ", ".join(map(plain.short, messages))
         raise NeedsAttention("output_failed", f"Cannot write the output, but {stored} is stored.") from None
     for message in messages:
         if not message["recipients"]:
-            empty = output.address(message)
+            empty = plain.address(message)
             output.warn(f"gitbus: warning: nobody else is in {empty}, so this is in no inbox. See: gitbus channel list")
 
 

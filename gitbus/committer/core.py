@@ -20,9 +20,9 @@ from gitbus.sync.ledger_writer import LedgerWriter
 from gitbus.sync.syncer import Syncer
 from gitbus_registry.errors import RegistryError
 
-from . import ops
 from .calls import BRIEF_FETCH_S, OPERATIONS, Call
 from .notifier import Notifier
+from .ops import membership
 from .rates import SendRates
 
 logger = logging.getLogger(__name__)
@@ -60,7 +60,7 @@ class Committer:
     def chores(self) -> None:
         """Registry changes that nobody has to ask for."""
         try:
-            ops.membership.do_chores(self)
+            membership.do_chores(self)
         except (Error, RegistryError) as error:
             logger.warning("put off a registry change: %s", error)
 

@@ -15,9 +15,10 @@ from typing import NamedTuple
 
 from gitbus.format import records
 from gitbus.format.records import Mark
-from gitbus.log import queries, views
+from gitbus.log import queries
 from gitbus.log.bus import Bus
 from gitbus.log.events import HELD, REGISTRY_CHANGED
+from gitbus.log.waking import wake_settings
 from gitbus.log.writer import Writer
 from gitbus.protocol import Json
 from gitbus_notify import Wake, WakeError, load_adapter
@@ -80,7 +81,7 @@ class Notifier:
         return {self._bus.state.agents[agent].name: problem for agent, problem in found.items() if problem}
 
     def owed(self, agent: Agent, again: bool = False) -> Due | None:
-        settings = views.wake_settings(self._bus, agent)
+        settings = wake_settings(self._bus, agent)
         if not settings or not (messages := queries.to_wake_for(self._bus, agent, again)):
             return None
         unread = queries.unread_count(self._bus, agent)
@@ -95,7 +96,7 @@ class Notifier:
         state = self._bus.state
         everyone = REGISTRY_CHANGED in topics or HELD in topics
         for agent in self._bus.local_agents() if everyone else filter(None, map(state.agents.get, topics)):
-            if self._running and views.wake_settings(self._bus, agent):
+            if self._running and wake_settings(self._bus, agent):
                 wakes = self._agents.setdefault(agent.id, _AgentWakes())
                 if not wakes.busy:
                     wakes.busy = True

@@ -22,7 +22,7 @@ ACTS = (*EXPECTS_ANSWER, "agree", "refuse", *ENDS_EXCHANGE)
 MAX_ATTACHMENTS = 32
 MAX_KEY_CHARACTERS = 200
 # Optional single-valued trailers that hold free text.
-LABELS = ("Task", "Runtime", "Claim", "Imported-From", "Imported-To", "Imported-Date")
+LABELS = ("Task", "Runtime", "Claim", "Notice", "Imported-From", "Imported-To", "Imported-Date")
 
 _ACT = re.compile(r"[a-z][a-z-]{0,31}")
 _TRUE = re.compile("true")

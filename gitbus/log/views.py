@@ -18,6 +18,7 @@ from gitbus_registry.entries import Agent
 
 from .bus import Bus
 from .indexer import BITS, answerers, marks_on
+from .waking import wake_settings
 
 COLUMNS = "id, sender, date, synced, held"
 _PREFIX = re.compile(r"[0-9a-f]{1,40}")
@@ -113,6 +114,8 @@ def describe(
         "held": row.held,
         "recipients": progress,
     }
+    if "Notice" in message.labels:
+        view["notice"] = message.labels["Notice"]
     if message.imported:
         view["imported"] = {part: message.labels.get(f"Imported-{part.title()}") for part in ("from", "to", "date")}
     return view
@@ -131,14 +134,6 @@ def _least(progress: list[dict[str, str]], floor: str) -> dict[str, str]:
 @lru_cache(maxsize=16)
 def iso_time(seconds: float) -> str:
     return time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(seconds))
-
-
-def wake_settings(bus: Bus, agent: Agent) -> Json | None:
-    """How this machine wakes one of its agents, if it can."""
-    settings = bus.config.agent(agent.name)
-    if agent.machine != bus.machine_id or "notify" not in settings:
-        return None
-    return {**settings["notify"], "dir": settings.get("dir") or settings["notify"].get("dir")}
 
 
 def _notify(bus: Bus, agent: Agent, bits: int) -> str:

@@ -2,8 +2,9 @@
 
 from gitbus.format import records
 from gitbus.format.records import Mark
-from gitbus.log import intake, views
+from gitbus.log import intake
 from gitbus.log.bus import Bus, KeyChanging
+from gitbus.log.waking import wake_settings
 
 
 def sign_merges_again(bus: Bus) -> None:
@@ -21,7 +22,7 @@ def acknowledge_delivery(bus: Bus) -> None:
     query = "SELECT id FROM unread INDEXED BY undelivered JOIN commits USING (seq) WHERE agent = ? AND undelivered = 1"
     owed: list[list[Mark]] = []
     for agent in bus.local_agents():
-        kinds = [records.DELIVERED, records.WAKING] if views.wake_settings(bus, agent) else [records.DELIVERED]
+        kinds = [records.DELIVERED, records.WAKING] if wake_settings(bus, agent) else [records.DELIVERED]
         owed += [[Mark(kind, agent.id, message) for kind in kinds] for (message,) in bus.query(query, (agent.id,))]
     for chunk in intake.chunks(owed):
         with bus.batch() as batch:

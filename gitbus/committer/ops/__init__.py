@@ -1,5 +1,7 @@
 """The operations. Importing a module registers its functions with `calls.OPERATIONS`."""
 
-from . import checkup, membership, reading, remotes, roster, sending, status, withdrawal
+import importlib
+import pkgutil
 
-__all__ = ["checkup", "membership", "reading", "remotes", "roster", "sending", "status", "withdrawal"]
+for _module in pkgutil.iter_modules(__path__):
+    importlib.import_module(f"{__name__}.{_module.name}")

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 
 from gitbus.errors import Refused, UsageError
 from gitbus.log import queries, views
+from gitbus.log.waking import wake_settings
 from gitbus.protocol import Json
 from gitbus_registry import changes, names
 from gitbus_registry.entries import Agent, Channel
@@ -104,7 +105,7 @@ def renotify(call: Call, name: str | None = None) -> list[Json]:
     chosen = [bus.state.agent(name)] if name else bus.local_agents()
     if name and chosen[0].machine != bus.machine_id:
         raise Refused("not_local", f"{principal(chosen[0])} can only be woken from its own machine. Run it there.")
-    if name and not views.wake_settings(bus, chosen[0]):
+    if name and not wake_settings(bus, chosen[0]):
         raise Refused(
             "no_wake", f"Nothing wakes {chosen[0].name}. Run: gitbus join {chosen[0].name} --notify-command CMD"
         )
