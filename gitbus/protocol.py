@@ -1,6 +1,7 @@
 """The JSON lines between a client and the committer. docs/architecture.md describes them."""
 
 import json
+from collections.abc import Mapping
 from typing import Any
 
 from gitbus.errors import BY_EXIT_CODE, Error
@@ -10,6 +11,7 @@ MAX_LINE_BYTES = 64 * 1024 * 1024
 # How long a client waits for an answer that needs no network.
 PATIENCE_S = 60.0
 STATES = ("stored", "synced", "delivered", "read", "answered")
+_SESSION_SUFFIXES = ("SESSION_ID", "THREAD_ID", "CONVERSATION_ID")
 
 Json = dict[str, Any]
 
@@ -18,6 +20,11 @@ _encode = json.JSONEncoder(separators=(",", ":")).encode
 
 def to_line(document: Json) -> bytes:
     return _encode(document).encode() + b"\n"
+
+
+def session_variables(environment: Mapping[str, str]) -> dict[str, str]:
+    """Whatever may be a runtime's id for its session. Manifests may name no other variables."""
+    return {name: environment[name] for name in environment if name.endswith(_SESSION_SUFFIXES) and environment[name]}
 
 
 def failure(error: Error) -> Json:

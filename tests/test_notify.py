@@ -184,4 +184,4 @@ def test_an_adapter_is_found_by_its_entry_point(solo, scratch):
     notified(alice)
     assert lines() == ["gitbus: 1 unread for bob. Run: gitbus inbox --as bob"]
     alice.send("carol", "x")
-    assert "installed: bell, command" in solo.json("renotify", "carol", exit=6)[0]["error"]
+    assert "installed: bell, codex, command" in solo.json("renotify", "carol", exit=6)[0]["error"]

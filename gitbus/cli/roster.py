@@ -1,6 +1,7 @@
 """join, channel and policy."""
 
 import os
+from typing import Any
 
 import click
 
@@ -18,13 +19,14 @@ _members_argument = click.argument("members", metavar="MEMBER...", nargs=-1, req
 @click.option("--human/--no-human", default=None, help="A person: gets held mail, and can release it.")
 @click.option("--dir", "directory", metavar="D", help="Commands run in D act as this agent. With --runtime: here.")
 @click.option("--notify-command", metavar="CMD", help="Run this when it has mail. '' removes it.")
+@click.option("--wake", metavar="HOW", help="auto (as its runtime does), tmux, desktop, none, or an adapter's name.")
+@click.option("--pane", metavar="TARGET", help="For --wake tmux. Default: the pane that its session runs in.")
 @json_option
-def join(name: str, runtime: str | None, human: bool | None, directory: str | None, notify_command: str | None) -> None:
+def join(name: str, directory: str | None, pane: str | None, **options: Any) -> None:
     """Register an agent on this machine, or update it."""
     directory = directory and os.path.abspath(os.path.expanduser(directory))
-    agent = session().call(
-        "join", name=name, runtime=runtime, human=human, directory=directory, notify_command=notify_command
-    )
+    tmux = {"pane": pane, "socket": os.environ.get("TMUX", "").rsplit(",", 2)[0]} if pane else None
+    agent = session().call("join", name=name, directory=directory, tmux=tmux, **options)
     output.result(
         agent, f"Joined as {agent['name']}@{agent['machine']}. Next: gitbus send TO TEXT --as {agent['name']}"
     )

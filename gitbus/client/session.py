@@ -28,7 +28,9 @@ def split_addresses(typed: str) -> list[str]:
 class Session:
     def __init__(self, agent: str | None = None, home: str | os.PathLike[str] | None = None) -> None:
         self.connection = Connection(Home(home))
-        self.caller = {"name": agent, "environment": os.environ.get("GITBUS_AGENT") or None, "cwd": _cwd()}
+        self.caller: Json = {"name": agent, "environment": os.environ.get("GITBUS_AGENT") or None, "cwd": _cwd()}
+        if sessions := protocol.session_variables(os.environ):
+            self.caller["sessions"] = sessions
         # Without a background process, the last call's exchange with the remote may have failed.
         self.warning: Error | None = None
 

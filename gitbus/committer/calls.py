@@ -1,19 +1,19 @@
-"""Operations by name, the checking of their arguments, and who is calling."""
+"""Operations by name, the checking of their arguments, and what each is given to work with."""
 
 import inspect
-import os
 import time
 import types
 import typing
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Literal, TypeVar
 
 from gitbus.errors import Refused, UsageError
 from gitbus.protocol import Json
 from gitbus_registry.entries import Agent
 from gitbus_registry.errors import RegistryError
-from gitbus_registry.names import name_of
+
+from .identity import Caller, Identity
+from .identity import as_unknown as as_unknown
 
 if TYPE_CHECKING:
     from .core import Committer
@@ -59,6 +59,8 @@ def _checker(annotation: Any) -> Callable[[Any], bool]:
     if origin is list:
         item = _checker(typing.get_args(annotation)[0])
         return lambda value: type(value) is list and all(map(item, value))
+    if origin is dict and typing.get_args(annotation) == (str, str):
+        return lambda value: type(value) is dict and all(type(item) is str for item in value.values())
     if origin in (int, float):
         return lambda value: type(value) in (int, origin) and 0 <= value < 2**62
     return lambda value: type(value) is origin
@@ -82,35 +84,18 @@ def operation(effect: Effect = None) -> Callable[[F], F]:
     return register
 
 
-@dataclass
-class Caller:
-    """What a client knows about who it is, strongest first."""
-
-    name: str | None = None
-    environment: str | None = None
-    cwd: str | None = None
-
-
 _CALLER = Shape(Caller)
 
 
 class Call:
-    def __init__(self, committer: "Committer", caller: object) -> None:
+    def __init__(self, committer: "Committer", caller: object, pid: int | None = None) -> None:
         self.committer = committer
         self.bus = committer.bus
         self.caller = Caller(**_CALLER.checked(caller))
+        self.identity = Identity(self.bus, self.caller, pid)
 
     def agent(self) -> Agent:
-        bus = self.bus
-        bus.require_member()
-        named = self.caller.environment if self.caller.name is None else self.caller.name
-        try:
-            agent = self._agent_of_directory() if named is None else bus.state.agent(named, "unknown_sender")
-        except RegistryError as error:
-            raise as_unknown(error, "unknown_sender") from None
-        if agent.machine != bus.machine_id:
-            raise Refused("unknown_sender", f"{agent.name} is on {name_of(agent.machine)}, not here. {self._choices()}")
-        return agent
+        return self.identity.agent()
 
     def with_fresh_names(self, attempt: Callable[[], T]) -> T:
         """Before refusing something as unknown, try briefly to fetch: it may be a moment old."""
@@ -133,36 +118,3 @@ class Call:
             while not (found := look()) and changed.wait(deadline - time.monotonic()):
                 changed.clear()
         return found
-
-    def _agent_of_directory(self) -> Agent:
-        by_directory: dict[str | None, list[Agent]] = {}
-        for agent in self.bus.local_agents():
-            by_directory.setdefault(self.bus.config.agent(agent.name).get("dir"), []).append(agent)
-        found = _nearest(by_directory, self.caller.cwd) if self.caller.cwd else []
-        if len(found) == 1:
-            return found[0]
-        if found:
-            names = ", ".join(sorted(agent.name for agent in found))
-            raise Refused("ambiguous_sender", f"Several agents work here: {names}. Choose one with --as NAME.")
-        raise Refused("unknown_sender", f"Say who you are, with --as NAME or GITBUS_AGENT. {self._choices()}")
-
-    def _choices(self) -> str:
-        names = ", ".join(sorted(agent.name for agent in self.bus.local_agents()))
-        return f"On this machine: {names}." if names else "This machine has no agents yet. Run: gitbus join NAME"
-
-
-def as_unknown(error: RegistryError, code: str) -> Refused:
-    """To someone looking a name up, one that cannot exist is just unknown."""
-    if error.code != "bad_name":
-        return Refused(error.code, error.message)
-    return Refused(code, f"{error.message} See: gitbus agents")
-
-
-def _nearest(by_directory: Mapping[str | None, list[Agent]], directory: str) -> list[Agent]:
-    """The search stops at the top of a checkout, so a worktree inside a project is not taken for it."""
-    while directory not in by_directory:
-        parent = os.path.dirname(directory)
-        if parent == directory or os.path.lexists(os.path.join(directory, ".git")):
-            return []
-        directory = parent
-    return by_directory[directory]

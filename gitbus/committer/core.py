@@ -44,16 +44,17 @@ class Committer:
     def close(self) -> None:
         self.bus.close()
 
-    def handle(self, request: Json) -> Json:
+    def handle(self, request: Json, pid: int | None = None) -> Json:
+        """`pid` is the calling process, where that is known."""
         try:
             try:
-                return self._handle(request)
+                return self._handle(request, pid)
             except sqlite3.Error as error:
                 if not index.is_damage(error):
                     raise
                 logger.warning("rebuilding the index: %s", error)
                 self.bus.rebuild()
-                return self._handle(request)
+                return self._handle(request, pid)
         except Exception as error:
             return protocol.failure(as_error(error))
 
@@ -64,12 +65,12 @@ class Committer:
         except (Error, RegistryError) as error:
             logger.warning("put off a registry change: %s", error)
 
-    def _handle(self, request: Json) -> Json:
+    def _handle(self, request: Json, pid: int | None) -> Json:
         name = request.get("op")
         operation = OPERATIONS.get(name) if isinstance(name, str) else None
         if operation is None:
             raise UsageError("unknown_request", f"This committer has no operation {str(name)[:40]!r}.")
-        call, arguments = Call(self, request.get("caller", {})), operation.checked(request.get("args", {}))
+        call, arguments = Call(self, request.get("caller", {}), pid), operation.checked(request.get("args", {}))
         self.bus.config.refresh()
         # A client that may not rely on a background process asks for the exchange to happen now.
         exchange = request.get("exchange") and operation.effect and self.syncer.remote

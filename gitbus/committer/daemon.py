@@ -22,7 +22,7 @@ def run(home: Home, lock: int, report_to: int | None = None) -> None:
     os.umask(0o077)
     os.chdir("/")
     # It serves every agent, so it must not pass for the one that happened to start it.
-    for name in ("GITBUS_AGENT", "GITBUS_NO_DAEMON"):
+    for name in ("GITBUS_AGENT", "GITBUS_NO_DAEMON", "TMUX", "TMUX_PANE", *protocol.session_variables(os.environ)):
         os.environ.pop(name, None)
     _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
     with contextlib.suppress(ValueError):

@@ -67,7 +67,7 @@ class Express:
     def _requests(self, lines: dict[Peer, bytes]) -> Iterator[tuple[Peer, Call, list[Json]]]:
         """Requests that come in while others are being signed join the same batch."""
         while peers := self._receive(lines):
-            yield from [(peer, *send) for peer in peers if (send := self._plain_send(lines[peer]))]
+            yield from [(peer, *send) for peer in peers if (send := self._plain_send(peer, lines[peer]))]
 
     def _receive(self, lines: dict[Peer, bytes]) -> list[Peer]:
         """Add at most one request from each peer, and return those that were added."""
@@ -85,12 +85,12 @@ class Express:
                     lines[peer] = peer.socket.recv(_LONGEST_REQUEST_BYTES)
         return peers
 
-    def _plain_send(self, line: bytes) -> tuple[Call, list[Json]] | None:
+    def _plain_send(self, peer: Peer, line: bytes) -> tuple[Call, list[Json]] | None:
         try:
             request = json.loads(line)
             if line.index(b"\n") == len(line) - 1 and request["op"] == "send" and not request.get("exchange"):
                 arguments = OPERATIONS["send"].checked(request["args"])
-                return Call(self._committer, request.get("caller", {})), arguments["messages"]
+                return Call(self._committer, request.get("caller", {}), peer.pid), arguments["messages"]
         except Exception:  # its own thread says what is wrong with it
             pass
         return None

@@ -32,7 +32,7 @@ def handle(home: Home, lock: int, request: Json) -> Json:
         os.close(lock)
         return protocol.failure(as_error(error))
     try:
-        response = committer.handle(request)
+        response = committer.handle(request, os.getpid())
         asked_for = committer.notifier.asked_for
         owed = asked_for + (_untried(committer) if request["op"] != "record_wakes" else [])
         _tidy_up(committer)

@@ -1,13 +1,18 @@
 """One client's socket, with what has been read from it and not yet served."""
 
 import socket
+import sys
 
 from gitbus import protocol
+
+# Both answers start with the process id. macOS calls these SOL_LOCAL and LOCAL_PEERPID.
+_PEER_PID = (0, 2) if sys.platform == "darwin" else (socket.SOL_SOCKET, socket.SO_PEERCRED)
 
 
 class Peer:
     def __init__(self, connection: socket.socket) -> None:
         self.socket = connection
+        self.pid = connection.getsockopt(*_PEER_PID)
         self.received = bytearray()
         self.unsent = b""
 

@@ -9,6 +9,7 @@ import socket
 import threading
 import time
 from collections.abc import Callable
+from functools import partial
 
 from gitbus import protocol, version
 from gitbus.errors import Refused, UsageError
@@ -117,7 +118,7 @@ class Server:
                 response = _answer(line, respond)
                 connection.sendall(protocol.to_line(response))
                 if "protocol" in response:
-                    respond = self._respond
+                    respond = partial(self._respond, peer)
                 elif "result" in response and line.startswith(b'{"op":"send"') and not peer.received:
                     self._express.lend(peer)
 
@@ -134,11 +135,11 @@ class Server:
             "pid": os.getpid(),
         }
 
-    def _respond(self, request: Json) -> Json:
+    def _respond(self, peer: Peer, request: Json) -> Json:
         if request.get("op") == "stop":
             self.stop()
             return {"result": None}
-        return self._committer.handle(request)
+        return self._committer.handle(request, peer.pid)
 
     def _tidy(self) -> None:
         pause = _TIDY_EVERY_S

@@ -19,6 +19,7 @@ from gitbus.store import index
 from gitbus.store.config import Config
 from gitbus.store.keys import Keys
 from gitbus.store.repository import Repository
+from gitbus.store.sessions import Sessions
 from gitbus.trust.judge import Judge
 from gitbus.trust.ledger import Ledger
 from gitbus_registry.entries import Agent, KeyHolder, Machine
@@ -53,6 +54,7 @@ class Bus:
         self.repository.prepare_for_writing()
         self.keys = Keys(home.keys)
         self.config = Config(home.config)
+        self.sessions = Sessions(home.file("sessions.json"))
         self.events = Events()
         self.lock = threading.RLock()
         self.ending_keys: set[str] = set()

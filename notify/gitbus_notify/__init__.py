@@ -18,6 +18,11 @@ class Wake:
     timeout_s: float
     settings: Mapping[str, Any] = field(default_factory=dict)
     environment: Mapping[str, str] = field(default_factory=dict)  # to add for any process that is started
+    # Known once a runtime session is bound to the agent.
+    session: str | None = None
+    program: str | None = None
+    fifo: str | None = None
+    empty_prompt: str | None = None
 
     @property
     def text(self) -> str:

@@ -9,6 +9,8 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
+from . import Wake, WakeError
+
 # The guard holds a pipe from us and ends its process group when that closes. The command's words
 # are arguments to `exec`, so the shell never interprets them. TERM lets git remove its lock files.
 _GUARD = """
@@ -84,6 +86,26 @@ def run(
             _running.discard(child)
             _end(child)
     return Outcome(child.returncode, stdout.decode(errors="replace"), stderr.decode(errors="replace"), timed_out)
+
+
+def run_for(wake: Wake, words: Sequence[str]) -> str:
+    """Run a command for an adapter, in the agent's directory, and return its output or raise WakeError."""
+    environment = {
+        **os.environ,
+        **wake.environment,
+        "GITBUS_HOME": wake.home,
+        "GITBUS_AGENT": wake.agent,
+        "GITBUS_UNREAD": str(wake.unread),
+        "GITBUS_MESSAGE_ID": wake.message_id,
+    }
+    # Worktrees come and go, and most commands do not care where they run.
+    directory = wake.settings.get("dir") or "/"
+    outcome = run(words, env=environment, cwd=directory if os.path.isdir(directory) else "/", limit_s=wake.timeout_s)
+    if outcome.timed_out:
+        raise WakeError(f"{words[0]} did not finish in {wake.timeout_s:g} s")
+    if outcome.status:
+        raise WakeError(f"{words[0]} exited with {outcome.status}: {outcome.stderr.strip()[-300:]}")
+    return outcome.stdout
 
 
 def end_all() -> None:

@@ -1,21 +1,19 @@
 """Agents, channels and policy."""
 
 import os
-import shlex
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
-from gitbus.errors import Refused, UsageError
-from gitbus.log import queries, views
-from gitbus.log.waking import wake_settings
+from gitbus.errors import Refused
+from gitbus.log import queries
 from gitbus.protocol import Json
 from gitbus_registry import changes, names
 from gitbus_registry.entries import Agent, Channel
 from gitbus_registry.policy import RING
 from gitbus_registry.state import State, principal
 
-from .. import notifier
-from ..calls import Call, Shape, operation
+from ..calls import Call, operation
+from . import waking
 
 
 @operation()
@@ -26,6 +24,8 @@ def join(
     human: bool | None = None,
     directory: str | None = None,
     notify_command: str | None = None,
+    wake: str | None = None,
+    tmux: dict[str, str] | None = None,
 ) -> Json:
     """What is not given stays as it was. An empty `notify_command` removes it."""
     bus, name, runtime = call.bus, names.normalise(name), runtime and names.normalise(runtime)
@@ -37,12 +37,10 @@ def join(
     # A runtime is started in its project, so that is where its agent works unless told otherwise.
     if directory := directory or settings.get("dir") or (call.caller.cwd if runtime else None):
         settings["dir"] = os.path.realpath(directory)
-    if notify_command is not None:
+    if notify_command is not None or wake or tmux:
         settings.pop("notify", None)
-        if _split(notify_command):
-            settings["notify"] = {"adapter": "command", "command": notify_command}
-            if call.caller.cwd:  # what its relative paths meant to whoever typed it
-                settings["notify"]["dir"] = call.caller.cwd
+        if notify := waking.chosen_wake(call, notify_command, wake, tmux):
+            settings["notify"] = notify
 
     def wanted(agent: Agent) -> Agent:
         return replace(agent, runtime=runtime or agent.runtime, human=agent.human if human is None else human)
@@ -97,41 +95,6 @@ def describe(call: Call, agent: Agent) -> Json:
         "dir": call.bus.config.agent(agent.name).get("dir") if local else None,
         "unread": queries.unread_count(call.bus, agent),
     }
-
-
-@operation("write")
-def renotify(call: Call, name: str | None = None) -> list[Json]:
-    bus = call.bus
-    chosen = [bus.state.agent(name)] if name else bus.local_agents()
-    if name and chosen[0].machine != bus.machine_id:
-        raise Refused("not_local", f"{principal(chosen[0])} can only be woken from its own machine. Run it there.")
-    if name and not wake_settings(bus, chosen[0]):
-        raise Refused(
-            "no_wake", f"Nothing wakes {chosen[0].name}. Run: gitbus join {chosen[0].name} --notify-command CMD"
-        )
-    owed = [due for agent in chosen if (due := call.committer.notifier.owed(agent, again=True))]
-    if not call.committer.in_background:
-        call.committer.notifier.asked_for = owed
-        return []
-    errors = notifier.deliver_all(owed)
-    for due, error in zip(owed, errors, strict=True):
-        call.committer.notifier.record(due.agent, due.messages, error)
-    return notifier.outcomes(owed, errors)
-
-
-@dataclass
-class _WakeOutcome:
-    agent: str
-    messages: list[str]
-    error: str | None
-
-
-@operation("mark")
-def record_wakes(call: Call, outcomes: list[Json]) -> None:
-    """For a committer inside a command, which wakes agents after it has released the lock."""
-    for outcome in map(Shape(_WakeOutcome).checked, outcomes):
-        messages = [views.find(call.bus, typed).id for typed in outcome["messages"]]
-        call.committer.notifier.record(call.bus.state.agent(outcome["agent"]), messages, outcome["error"])
 
 
 @operation()
@@ -196,10 +159,3 @@ def _edit_members(
 
 def _channel(state: State, name: str) -> Json:
     return {"name": name, "members": sorted(member.name for member in state.members(name))}
-
-
-def _split(command: str) -> list[str]:
-    try:
-        return shlex.split(command)
-    except ValueError as error:
-        raise UsageError("bad_command", f"--notify-command cannot be split into words: {error}.") from None

@@ -1,0 +1,102 @@
+"""What the process table says about runtimes."""
+
+import contextlib
+import os
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+import psutil
+
+from gitbus.store.sessions import Process
+from gitbus_registry import runtimes
+from gitbus_registry.errors import RegistryError
+from gitbus_registry.runtimes import Manifest
+
+# Start times are derived from the time of boot, which moves when the clock is corrected.
+_START_SLACK_S = 5
+_SHELLS = ("sh", "bash", "dash", "zsh", "ash", "ksh", "fish", "env", "timeout")
+_INTERPRETERS = ("node", "bun", "deno", "python", "ruby", *_SHELLS)
+
+
+class Running(NamedTuple):
+    process: Process
+    manifest: Manifest
+    words: list[str]
+
+    @property
+    def is_shared(self) -> bool:
+        return self.manifest.session.shared_process in self.words[1:]
+
+
+def manifests() -> list[Manifest]:
+    """Those that load. `runtimes` and `doctor` report the rest."""
+    found = []
+    for name in runtimes.names():
+        with contextlib.suppress(RegistryError):
+            found.append(runtimes.load(name))
+    return found
+
+
+def lineage(pid: int | None) -> list[Process]:
+    """A process and its ancestors, nearest first."""
+    found: list[Process] = []
+    with contextlib.suppress(psutil.Error):
+        while pid and (pid > 1 or not found):
+            process = psutil.Process(pid)
+            found.append(Process(pid, process.create_time()))
+            pid = process.ppid()
+    return found
+
+
+def same(one: Process | None, other: Process | None) -> bool:
+    return bool(one and other and one.pid == other.pid and abs(one.started - other.started) < _START_SLACK_S)
+
+
+def is_alive(process: Process) -> bool:
+    try:
+        found = psutil.Process(process.pid)
+        return same(process, Process(found.pid, found.create_time())) and found.status() != psutil.STATUS_ZOMBIE
+    except psutil.Error:
+        return False
+
+
+def recognise(process: Process, known: Iterable[Manifest]) -> Running | None:
+    words = _words(process)
+    names = [os.path.basename(word) for word in words[:1]]
+    if names and names[0].rstrip("0123456789.") in _INTERPRETERS and "-c" not in words[1:2]:
+        names += [os.path.basename(word) for word in words[1:] if not word.startswith("-")][:1]
+    names += [os.path.splitext(name)[0] for name in names]
+    for manifest in known:
+        if any(os.path.basename(binary) in names for binary in manifest.binaries):
+            return Running(process, manifest, words)
+    return None
+
+
+def hook_runner(ancestors: list[Process], manifest: Manifest) -> Running | None:
+    """The runtime that started a hook. One further up, beyond some other program, is not it."""
+    for process in ancestors:
+        if found := recognise(process, [manifest]):
+            return found
+        if os.path.basename("".join(_words(process)[:1])) not in _SHELLS:
+            break
+    return None
+
+
+def nearest_runtime(ancestors: list[Process]) -> Running | None:
+    known = manifests()
+    return next(filter(None, (recognise(process, known) for process in ancestors)), None)
+
+
+def running(known: list[Manifest]) -> Iterator[tuple[Running, psutil.Process]]:
+    """This user's runtimes."""
+    for process in psutil.process_iter(["uids", "create_time"]):
+        ours = process.info["uids"] and process.info["uids"].real == os.getuid()
+        if ours and (found := recognise(Process(process.pid, process.info["create_time"] or 0), known)):
+            yield found, process
+
+
+def _words(process: Process) -> list[str]:
+    try:
+        return psutil.Process(process.pid).cmdline()
+    except psutil.Error:
+        return []

@@ -1,0 +1,92 @@
+"""sessions.json: which runtime session or process is which agent, and when each agent was woken.
+
+It never leaves the machine. Losing it costs the bindings, never mail.
+"""
+
+import json
+import logging
+import threading
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+from . import durable
+
+logger = logging.getLogger(__name__)
+# Ended sessions are kept because they can be resumed.
+_MOST_PER_AGENT = 30
+
+Activity = Literal["busy", "idle", "ended", "unknown"]
+
+
+class Process(NamedTuple):
+    pid: int
+    started: float  # tells it from a later process with the same number
+
+
+@dataclass(kw_only=True)
+class Binding:
+    agent: str  # its id
+    kind: Literal["session", "run", "shell"] = "session"
+    runtime: str | None = None
+    session: str = ""  # the runtime's id for it. Without one, the process is what is bound.
+    variable: str | None = None  # where its commands find that id
+    process: Process | None = None
+    shared: bool = False  # the process serves other terminals too
+    overrides: str | None = None  # the GITBUS_AGENT that `bind` replaced
+    directory: str | None = None
+    activity: Activity = "unknown"
+    active_at: float = 0
+    adapter: str | None = None
+    environment: dict[str, str] = field(default_factory=dict)  # what an adapter needs to find it
+    continuations: int = 0  # turns continued in a row
+    announced: list[str] = field(default_factory=list)  # messages too long to hand over
+
+    @property
+    def key(self) -> str:
+        return self.session or f"{self.kind} {self.process and self.process.pid}"
+
+    @property
+    def is_live(self) -> bool:
+        return self.activity != "ended"
+
+
+class Sessions:
+    """Hold `lock` to change anything. `bindings` is replaced rather than changed, so it may be read without."""
+
+    def __init__(self, path: str) -> None:
+        self._path = path
+        self.lock = threading.RLock()
+        self.bindings: dict[str, Binding] = {}
+        self.wakes: dict[str, list[float]] = {}  # by agent, in the last hour
+        self.told: dict[str, float] = {}  # when the humans last heard that an agent ran out of wakes
+        try:
+            stored = json.loads(Path(path).read_bytes())
+            found = [Binding(**{**b, "process": b["process"] and Process(*b["process"])}) for b in stored["bindings"]]
+            self.bindings, self.wakes, self.told = {b.key: b for b in found}, stored["wakes"], stored["told"]
+        except FileNotFoundError:
+            pass
+        except (OSError, ValueError, TypeError, KeyError) as error:
+            logger.warning("forgetting the sessions in %s: %r", path, error)
+
+    def of(self, agent: str) -> list[Binding]:
+        """The most recently active first."""
+        return sorted((b for b in self.bindings.values() if b.agent == agent), key=lambda b: -b.active_at)
+
+    def live(self, agent: str) -> list[Binding]:
+        return [binding for binding in self.of(agent) if binding.is_live] if self.bindings else []
+
+    def put(self, binding: Binding) -> None:
+        with self.lock:
+            self.bindings = {**self.bindings, binding.key: binding}
+            stale = {b.key for b in sorted(self.of(binding.agent), key=lambda b: not b.is_live)[_MOST_PER_AGENT:]}
+            self.bindings = {k: b for k, b in self.bindings.items() if k not in stale and (b.session or b.is_live)}
+            self.save()
+
+    def save(self) -> None:
+        with self.lock:
+            stored = {"bindings": list(map(asdict, self.bindings.values())), "wakes": self.wakes, "told": self.told}
+            try:
+                durable.save(self._path, json.dumps(stored).encode())
+            except OSError as error:  # a full disk must not stop mail from being read
+                logger.warning("could not save the sessions: %s", error)

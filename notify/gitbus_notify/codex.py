@@ -1,0 +1,10 @@
+"""Wakes a Codex thread by queueing a line for it, which starts a turn and keeps the user's draft."""
+
+from . import Wake, WakeError, process
+
+
+class CodexAdapter:
+    def wake(self, wake: Wake) -> None:
+        if not wake.session:
+            raise WakeError("no Codex session is bound to it. Install the hooks, and give Codex a first prompt")
+        process.run_for(wake, [wake.program or "codex", "queue", "--thread", wake.session, "--message", wake.text])
