@@ -2,7 +2,7 @@
 
 import click
 
-from gitbus import plain
+from gitbus import envelope, plain
 from gitbus.errors import Error, NeedsAttention, TimedOut
 from gitbus.protocol import Json
 
@@ -11,7 +11,6 @@ from .options import Duration, as_option, json_option, limit_option, session
 
 MOST_CHARACTERS = 8000
 _FOOTER_CHARACTERS = 400
-_EXCERPT_CHARACTERS = 300
 # No more than this can fit, so plain output asks for no more.
 _MOST_MESSAGES = 150
 
@@ -85,21 +84,13 @@ def _hand_over(found: Json, mark: bool, open_: bool = False) -> None:
 
 def _page(found: Json, mark: bool, open_: bool) -> tuple[str, list[Json]]:
     """The text, and the messages that it holds whole."""
-    capacity, identity = MOST_CHARACTERS - _FOOTER_CHARACTERS, f"--as {found['agent']}"
-    rendered = [(message, plain.render(message)) for message in found["messages"]]
-    # Those that can never fit come last, or they would block the rest for good.
-    rendered.sort(key=lambda pair: len(pair[1]) >= capacity and not pair[0]["urgent"])
-    blocks, whole, room = [], [], capacity
-    for message, block in rendered:
-        too_long, short = len(block) >= capacity, plain.short(message)
-        if too_long:
-            block = plain.render({**message, "attachments": []}, body=message["body"][:_EXCERPT_CHARACTERS])
-            block += f"\n  cut, and left unread. Read it: gitbus show {short}; then: gitbus ack {short} {identity}"
-        if len(block) >= room:
-            break
-        blocks.append(block)
-        room -= len(block) + 1
-        whole += [] if too_long else [message]
+    identity = f"--as {found['agent']}"
+    blocks, whole, _ = envelope.fit(
+        found["messages"],
+        MOST_CHARACTERS - _FOOTER_CHARACTERS,
+        plain.render,
+        lambda message: f"{plain.render(message)}\n  {envelope.how_to_read(message, identity)}",
+    )
     if remaining := found["total"] - len(blocks):
         command = f"gitbus inbox {identity}" + " --open" * open_ + " --json" * (not mark)
         blocks.append(f"{remaining} more {'open' if open_ else 'unread'}. Run: {command}")
