@@ -1,8 +1,9 @@
-"""watch, show, log and thread. None of them marks mail read."""
+"""watch, show, log, thread and search. None of them marks mail read."""
 
 import json
 import os
 from collections.abc import Iterable
+from typing import Any
 
 import click
 
@@ -10,7 +11,7 @@ from gitbus import plain
 from gitbus.protocol import Json
 
 from . import output
-from .options import ignored_as_option, json_option, limit_option, session
+from .options import filter_options, ignored_as_option, json_option, limit_option, session
 
 
 @click.command()
@@ -70,7 +71,26 @@ def thread(id: str) -> None:
     print_messages(session().call("thread", id=id))
 
 
-def print_messages(messages: Iterable[Json]) -> None:
+@click.command(context_settings={"ignore_unknown_options": True})
+@click.argument("query", nargs=-1, required=True)
+@click.option("--in", "name", metavar="NAME", help="Only this agent's inbox, or this group.")
+@filter_options
+@limit_option
+@ignored_as_option
+@json_option
+def search(query: tuple[str, ...], name: str | None, limit: int | None, **filters: Any) -> None:
+    """Find messages by their text, oldest first.
+
+    A message must hold every word, in any letter case. "Double quotes" keep words together, and auth* matches
+    the start of a word. --limit keeps the latest.
+    """
+    if len(query) > 1 and (option := next((word for word in query if word.startswith("--")), None)):
+        raise click.UsageError(f"No such option: {plain.safe(option)}. To search for it, quote the whole query.")
+    found = session().call("search", query=" ".join(query), name=name, limit=limit, **filters)
+    print_messages(found, "No messages hold all of that. Try fewer words, or the start of one, as in: 'auth*'")
+
+
+def print_messages(messages: Iterable[Json], if_none: str = "No messages.") -> None:
     """Written as they come, since a history may not fit in memory."""
     as_json, count = output.wants_json(), 0
     for count, message in enumerate(messages, 1):
@@ -81,4 +101,4 @@ def print_messages(messages: Iterable[Json]) -> None:
     if as_json:
         output.write(b"]\n" if count else b"[]\n")
     elif not count:
-        output.say("No messages.")
+        output.say(if_none)

@@ -1,7 +1,9 @@
 """Options and parameter types that several commands share."""
 
 import re
-from typing import Any
+import time
+from collections.abc import Callable
+from typing import Any, TypeVar
 
 import click
 
@@ -9,6 +11,7 @@ from gitbus.client.session import Session
 
 from . import output
 
+F = TypeVar("F", bound=Callable[..., Any])
 _UNIT_S = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86400, "w": 7 * 86400}
 
 
@@ -26,6 +29,25 @@ class Duration(click.ParamType):  # type: ignore[type-arg]
         return seconds
 
 
+class Moment(click.ParamType):  # type: ignore[type-arg]
+    """A duration ago, or an ISO date, as seconds since 1970. Like every date in gitbus, it is UTC unless it says."""
+
+    name = "when"
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> float:
+        from datetime import UTC, datetime
+
+        try:
+            return max(0, int(time.time() - Duration().convert(value, param, ctx)))
+        except click.BadParameter:
+            pass
+        try:
+            moment = datetime.fromisoformat(value.strip().upper().removesuffix("UTC").rstrip())
+        except ValueError:
+            self.fail(f"{value!r} is not a duration such as 2h or a date such as 2026-12-25T11:00.", param, ctx)
+        return max(0, moment.replace(tzinfo=moment.tzinfo or UTC).timestamp())
+
+
 def _remember(ctx: click.Context, param: click.Parameter, value: object) -> None:
     if value is not None:
         ctx.meta[str(param.name)] = value
@@ -38,6 +60,14 @@ as_option = click.option(
 # History and upkeep need no caller, but a script may well name one on every command.
 ignored_as_option = click.option("--as", "agent", hidden=True, expose_value=False)
 limit_option = click.option("--limit", type=click.IntRange(0, 10**12), metavar="N", help="At most this many.")
+
+
+def filter_options(command: F) -> F:
+    """The command takes them as `**filters`, named as the operations name them."""
+    since = click.option("--since", type=Moment(), help="Only since then: 90m, 2d, or a UTC date and time.")
+    act = click.option("--act", metavar="ACT", help="Only this act, such as request.")
+    sender = click.option("--from", "sender", metavar="NAME", help="Only what this agent signed.")
+    return sender(act(since(command)))
 
 
 def session() -> Session:

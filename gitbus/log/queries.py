@@ -1,6 +1,8 @@
 """Which messages: unread, unanswered, history and new arrivals."""
 
+import json
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from gitbus.format import records
 from gitbus_registry.entries import Agent
@@ -11,6 +13,18 @@ from .views import COLUMNS, Row
 
 _ORDER = "position, clock, id"
 _SHOWN = "FROM commits WHERE arrival IS NOT NULL"
+_IDS_AT_ONCE = 1000
+
+Cursor = Sequence[int | str]
+
+
+class Filter(NamedTuple):
+    senders: Sequence[str] | None = None  # agent ids
+    act: str | None = None
+    since: float | None = None
+
+
+EVERYTHING = Filter()
 
 
 def unread_source(agent: Agent) -> str:
@@ -43,20 +57,37 @@ def _urgent_first(bus: Bus, source: str, agent: Agent, limit: int | None) -> lis
     return [Row(*row) for row in bus.query(query, (agent.id, -1 if limit is None else limit))]
 
 
-def history_start(bus: Bus, branch: str | None, last: int) -> list[int | str] | None:
+def history_start(
+    bus: Bus, branch: str | None, last: int, only: Filter = EVERYTHING, before: Cursor | None = None
+) -> list[int | str] | None:
     """The cursor after which only the last messages remain."""
-    where, parameters = _on_branch(branch)
+    where, parameters = _where(branch, only, before)
     query = f"SELECT {_ORDER} {_SHOWN} {where} ORDER BY position DESC, clock DESC, id DESC LIMIT 1 OFFSET ?"
     return next((list(row) for row in bus.query(query, (*parameters, last))), None)
 
 
 def history(
-    bus: Bus, branch: str | None, after: Sequence[int | str] | None, limit: int
+    bus: Bus,
+    branch: str | None,
+    after: Cursor | None,
+    limit: int,
+    only: Filter = EVERYTHING,
+    before: Cursor | None = None,
 ) -> list[tuple[Row, list[int | str]]]:
-    """One page of the transcript, each row with the cursor that follows it."""
-    where, parameters = _on_branch(branch)
+    """One page of the transcript, each row with its cursor."""
+    where, parameters = _where(branch, only, before)
     query = f"SELECT {_ORDER}, {COLUMNS} {_SHOWN} {where} AND ({_ORDER}) > (?, ?, ?) ORDER BY {_ORDER} LIMIT ?"
     return [(Row(*row[3:]), list(row[:3])) for row in bus.query(query, (*parameters, *(after or (-1, 0, "")), limit))]
+
+
+def among(bus: Bus, ids: Sequence[str], branch: str | None, only: Filter) -> list[Row]:
+    """Those of the ids that are verified mail, in the transcript's order."""
+    where, parameters = _where(branch, only, by_branch=False)
+    chosen = "id IN (SELECT value FROM json_each(?)) AND +arrival IS NOT NULL"
+    query, rows = f"SELECT {_ORDER}, {COLUMNS} FROM commits WHERE {chosen} {where}", []
+    for start in range(0, len(ids), _IDS_AT_ONCE):
+        rows += bus.query(query, (json.dumps(ids[start : start + _IDS_AT_ONCE]), *parameters))
+    return [Row(*row[3:]) for row in sorted(rows)]
 
 
 def thread(bus: Bus, first: str) -> list[Row]:
@@ -74,13 +105,25 @@ def last_arrival(bus: Bus) -> int:
     return int(bus.query(f"SELECT max(arrival) {_SHOWN}")[0][0] or 0)
 
 
-def arrivals(bus: Bus, branch: str | None, after: int, limit: int) -> list[tuple[int, Row]]:
-    query = f"SELECT arrival, {COLUMNS} {_SHOWN} AND arrival > ?1 AND (?2 IS NULL OR +branch = ?2) ORDER BY arrival"
-    return [(row[0], Row(*row[1:])) for row in bus.query(f"{query} LIMIT ?3", (after, branch, limit))]
+def arrivals(bus: Bus, branch: str | None, after: int, limit: int, only: Filter = EVERYTHING) -> list[tuple[int, Row]]:
+    where, parameters = _where(branch, only, by_branch=False)
+    query = f"SELECT arrival, {COLUMNS} {_SHOWN} {where} AND arrival > ? ORDER BY arrival LIMIT ?"
+    return [(row[0], Row(*row[1:])) for row in bus.query(query, (*parameters, after, limit))]
 
 
-def _on_branch(branch: str | None) -> tuple[str, tuple[str, ...]]:
-    return ("AND branch = ?", (branch,)) if branch else ("", ())
+def _where(
+    branch: str | None, only: Filter, before: Cursor | None = None, by_branch: bool = True
+) -> tuple[str, list[object]]:
+    """`by_branch`: whether the branch's index is the best way in."""
+    conditions = {
+        "branch = ?" if by_branch else "+branch = ?": branch,
+        "+sender IN (SELECT value FROM json_each(?))": None if only.senders is None else json.dumps(only.senders),
+        "+act = ?": only.act,
+        "+date >= ?": only.since,
+    }
+    given = {condition: value for condition, value in conditions.items() if value is not None}
+    where = " ".join(f"AND {condition}" for condition in [*given, *([f"({_ORDER}) < (?, ?, ?)"] if before else [])])
+    return where, [*given.values(), *(before or ())]
 
 
 def to_wake_for(bus: Bus, agent: Agent, again: bool) -> list[str]:

@@ -4,8 +4,10 @@ import os
 from pathlib import Path
 
 from gitbus.errors import Refused, UsageError
+from gitbus.format.message import ACTS
 from gitbus.log import queries, views
 from gitbus.log.events import ANYTHING
+from gitbus.log.search import matching
 from gitbus.protocol import STATES, Json
 from gitbus_registry import names
 
@@ -53,18 +55,48 @@ def save_attachments(call: Call, id: str, directory: str) -> list[str]:
 
 
 @operation("read")
-def log(call: Call, name: str | None = None, limit: int | None = None, after: list[int | str] | None = None) -> Json:
-    """One page. `limit` chooses the last messages, and `after` continues from an earlier page."""
-    bus, branch = call.bus, _branch(call, name)
-    if after is not None and len(after) != 3:
-        raise UsageError("bad_request", "'after' must be the 'next' of an earlier page.")
-    if after is None and limit is not None:
-        after = queries.history_start(bus, branch, limit)
-    page = queries.history(bus, branch, after, _PAGE)
+def log(
+    call: Call,
+    name: str | None = None,
+    limit: int | None = None,
+    after: list[int | str] | None = None,
+    before: list[int | str] | None = None,
+    sender: str | None = None,
+    act: str | None = None,
+    since: float | None = None,
+) -> Json:
+    """One page, oldest first. `limit` chooses the last messages.
+
+    To go on, pass its `next` as `after`. To go back, pass the first page's `previous` as `before`.
+    """
+    bus, branch, only = call.bus, _branch(call, name), _filter(call, sender, act, since)
+    if any(cursor is not None and list(map(type, cursor)) != [int, int, str] for cursor in (after, before)):
+        raise UsageError("bad_request", "'after' and 'before' must be the 'next' and 'previous' of an earlier page.")
+    start = None
+    if after is None and (limit is not None or before):
+        start = queries.history_start(bus, branch, _PAGE if limit is None else limit, only, before)
+    page = queries.history(bus, branch, after or start, _PAGE, only, before)
     return {
         "messages": [views.present(bus, row) for row, _ in page],
         "next": page[-1][1] if len(page) == _PAGE else None,
+        "previous": page[0][1] if start and page else None,
     }
+
+
+@operation("read")
+def search(
+    call: Call,
+    query: str,
+    name: str | None = None,
+    limit: int | None = None,
+    sender: str | None = None,
+    act: str | None = None,
+    since: float | None = None,
+) -> list[Json]:
+    """The last `limit` messages that hold every term of the query, oldest first."""
+    bus, branch, only = call.bus, _branch(call, name), _filter(call, sender, act, since)
+    rows = queries.among(bus, matching(bus, query), branch, only)
+    return [views.present(bus, row) for row in rows[0 if limit is None else max(0, len(rows) - limit) :]]
 
 
 @operation("read")
@@ -75,13 +107,21 @@ def thread(call: Call, id: str) -> list[Json]:
 
 
 @operation("read")
-def watch(call: Call, name: str | None = None, after: str | None = None, timeout: float = 0) -> Json:
+def watch(
+    call: Call,
+    name: str | None = None,
+    after: str | None = None,
+    timeout: float = 0,
+    sender: str | None = None,
+    act: str | None = None,
+    since: float | None = None,
+) -> Json:
     """Messages in order of arrival. The first call only returns the cursor for now."""
-    bus, branch = call.bus, _branch(call, name)
+    bus, branch, only = call.bus, _branch(call, name), _filter(call, sender, act, since)
     generation, _, number = (after or "").partition(":")
     if generation != bus.generation or not number.isdecimal():
         return {"messages": [], "next": f"{bus.generation}:{queries.last_arrival(bus)}", "reindexed": bool(after)}
-    rows = call.wait_for(ANYTHING, timeout, lambda: queries.arrivals(bus, branch, int(number), _PAGE))
+    rows = call.wait_for(ANYTHING, timeout, lambda: queries.arrivals(bus, branch, int(number), _PAGE, only))
     if generation != bus.generation:
         return watch(call, name, after)
     cursor = f"{generation}:{rows[-1][0]}" if rows else after
@@ -132,6 +172,21 @@ def _outcome(call: Call, message: Json, wanted: str) -> str:
     if reached(message["state"], wanted):
         return "reached"
     return "waiting" if recipients else "failed"
+
+
+def _filter(call: Call, sender: str | None, act: str | None, since: float | None) -> queries.Filter:
+    if act is not None and act not in ACTS:
+        raise UsageError("unknown_act", f"No act {act[:40]!r}.{names.suggestion(act, ACTS)} Acts: {', '.join(ACTS)}.")
+    return queries.Filter(None if sender is None else call.with_fresh_names(lambda: _ids(call, sender)), act, since)
+
+
+def _ids(call: Call, typed: str) -> list[str]:
+    """Every agent that has had the name, since a retired agent's history stays readable."""
+    state = call.bus.state
+    name = state.agent(typed, "unknown_agent").name if "@" in typed[1:] else names.normalise(typed)
+    return [agent.id for agent in state.agents.values() if agent.name == name] or [
+        state.agent(typed, "unknown_agent").id
+    ]
 
 
 def _branch(call: Call, name: str | None) -> str | None:
