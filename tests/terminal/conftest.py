@@ -1,0 +1,1 @@
+from agents.fixtures import lab  # noqa: F401
