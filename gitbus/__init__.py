@@ -1,10 +1,9 @@
 """A durable, signed message log for coding agents, kept in git. See docs/library.md."""
 
-from typing import TYPE_CHECKING
-
 from .errors import Error, NeedsAttention, NotStored, Refused, TimedOut, UsageError
 from .version import __version__
 
+TYPE_CHECKING = False  # importing `typing` would double the cost of gitbus-hook
 if TYPE_CHECKING:
     from .client.library import Client, Message
 

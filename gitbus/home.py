@@ -28,7 +28,7 @@ class Home:
 
     def bus_id(self) -> str:
         try:
-            with open(self.bus_file, encoding="ascii") as file:
+            with open(self.bus_file, encoding="utf-8") as file:
                 return file.read().strip()
         except (FileNotFoundError, NotADirectoryError):
             raise Refused(

@@ -4,13 +4,13 @@ What is owed comes from the index, as unread mail with no `woken` mark, so a cra
 Each agent's wakes run on a thread of their own: a command that hangs delays nobody else.
 """
 
+import contextlib
 import logging
 import threading
 import time
-from collections import deque
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from gitbus.format import records
@@ -22,7 +22,13 @@ from gitbus.log.waking import wake_settings
 from gitbus.log.writer import Writer
 from gitbus.protocol import Json
 from gitbus_notify import Wake, WakeError, load_adapter
+from gitbus_registry import runtimes
 from gitbus_registry.entries import Agent
+from gitbus_registry.errors import RegistryError
+
+from . import binding
+from .budget import WakeBudget
+from .offers import Offers
 
 logger = logging.getLogger(__name__)
 
@@ -34,6 +40,11 @@ _FIRST_RETRY_S = 0.5
 _LONGEST_RETRY_S = 300.0
 # Senders are told of a failure after this long. Retries carry on.
 _REPORT_AFTER_S = 1.4
+# A session in the middle of a turn gets its mail from a hook at the end. But no hook runs when a turn is
+# interrupted, so one that has been silent for this long is woken anyway.
+_BUSY_FOR_S = 90.0
+# Hooks for one event start together, and the one that waits for a wake may be the last.
+_HOOKS_SETTLE_S = 0.5
 
 
 class Due(NamedTuple):
@@ -46,8 +57,7 @@ class Due(NamedTuple):
 class _AgentWakes:
     busy: bool = False
     error: str | None = None
-    over_budget: bool = False
-    times: deque[float] = field(default_factory=deque)
+    woken_at: float = -_UNHEEDED_GAP_S
     changed: threading.Event = field(default_factory=threading.Event)
 
 
@@ -57,6 +67,8 @@ class Notifier:
         self._writer = writer
         self._agents: dict[str, _AgentWakes] = {}
         self._running = False
+        self.budget = WakeBudget(bus, writer)
+        self.offers = Offers()
         # Set by `renotify` inside a command, which wakes agents only after it has released the lock.
         self.asked_for: list[Due] = []
 
@@ -68,29 +80,66 @@ class Notifier:
     def stop(self) -> None:
         self._running = False
 
-    def reconsider(self) -> None:
-        """Look at every agent again, as after a change to how one is woken."""
+    def reconsider(self, agent: Agent | None = None) -> None:
+        """Look again at one agent or at all, as after a change to how it is woken."""
         with self._bus.lock:
-            for wakes in self._agents.values():
-                wakes.changed.set()
-            self._on_change({REGISTRY_CHANGED})
+            for agent_id, wakes in self._agents.items():
+                if agent is None or agent.id == agent_id:
+                    wakes.changed.set()
+            self._on_change({agent.id if agent else REGISTRY_CHANGED})
 
     def problems(self) -> dict[str, str]:
-        budget = "it has used up wakes-per-hour"
-        found = {agent: budget if wakes.over_budget else wakes.error for agent, wakes in self._agents.items()}
-        return {self._bus.state.agents[agent].name: problem for agent, problem in found.items() if problem}
+        found = {}
+        for agent in self._bus.local_agents():
+            if self.budget.wait_s(agent) and queries.to_wake_for(self._bus, agent, False):
+                found[agent.name] = "it has used up wakes-per-hour"
+            elif (wakes := self._agents.get(agent.id)) and wakes.error:
+                found[agent.name] = wakes.error
+        return found
 
     def owed(self, agent: Agent, again: bool = False) -> Due | None:
-        settings = wake_settings(self._bus, agent)
-        if not settings or not (messages := queries.to_wake_for(self._bus, agent, again)):
+        if not wake_settings(self._bus, agent) or not (messages := queries.to_wake_for(self._bus, agent, again)):
+            return None
+        binding.end_dead_sessions(self._bus)
+        if not (settings := wake_settings(self._bus, agent)):
             return None
         unread = queries.unread_count(self._bus, agent)
-        return Due(agent, Wake(self._bus.home.path, agent.name, unread, messages[-1], TIMEOUT_S, settings), messages)
+        wake = Wake(self._bus.home.path, agent.name, unread, messages[-1], TIMEOUT_S, settings)
+        return Due(agent, self._with_session(agent, wake), messages)
+
+    def may_wake(self, agent: Agent) -> bool:
+        """Whether now is the time. The bus must not be locked."""
+        latest = next((b for b in self._bus.sessions.live(agent.id) if b.kind == "session"), None)
+        # A person's own command may well want to hear of mail during a turn.
+        if latest and (wake_settings(self._bus, agent) or {}).get("adapter") != "command":
+            quiet_s = _BUSY_FOR_S if latest.activity == "busy" else _HOOKS_SETTLE_S * self._running
+            if 0 <= time.time() - latest.active_at < quiet_s:
+                return False
+        return self.budget.allows(agent)
 
     def record(self, agent: Agent, messages: list[str], error: str | None) -> None:
         self._agents.setdefault(agent.id, _AgentWakes()).error = error
+        if error is None:
+            self.budget.spend(agent)
+        self._mark(agent, messages, error)
+
+    def _mark(self, agent: Agent, messages: list[str], error: str | None) -> None:
         marks = [Mark(records.WAKE_FAILED if error else records.WOKEN, agent.id, message) for message in messages]
         self._writer.submit(lambda batch: batch.append_marks(marks))
+
+    def _with_session(self, agent: Agent, wake: Wake) -> Wake:
+        if wake.settings["adapter"] == "command":
+            return wake
+        live = self._bus.sessions.live(agent.id)
+        session = next((b for b in live if b.adapter == wake.settings["adapter"]), next(iter(live), None))
+        if session:
+            fifo = binding.fifo_of(self._bus, session)
+            wake = replace(wake, session=session.session or None, fifo=fifo, environment=session.environment)
+        with contextlib.suppress(RegistryError):  # `join --runtime` takes any name
+            manifest = runtimes.load((session and session.runtime) or agent.runtime or "")
+            program = manifest.program(wake.environment.get("PATH"))
+            wake = replace(wake, program=program, empty_prompt=manifest.wake.empty_prompt)
+        return wake
 
     def _on_change(self, topics: set[str]) -> None:
         state = self._bus.state
@@ -112,17 +161,22 @@ class Notifier:
                     agent = self._bus.state.agents[agent_id]
                     owed = None if agent.retired else self.owed(agent)
                     if not owed:
-                        wakes.busy, wakes.error, wakes.over_budget = False, None, False
-                        return
+                        wakes.busy, wakes.error = False, None
+                        abandoned = [] if agent.retired else queries.to_wake_for(self._bus, agent, False)
+                if not owed:
+                    if abandoned:  # its session has ended, and senders may be waiting to hear
+                        self._mark(agent, abandoned, "nothing wakes it")
+                    return
                 _, wake, messages = owed
-                if wait_s := self._wait_needed(wakes, unheeded=wake.unread > len(messages)):
-                    pause = min(wait_s, 1.0)
+                unheeded = wake.unread > len(messages) and time.monotonic() - wakes.woken_at < _UNHEEDED_GAP_S
+                if unheeded or not self.may_wake(agent):
+                    pause = _HOOKS_SETTLE_S
                     continue
                 started, error = time.monotonic(), deliver(wake)
                 if not self._running:
                     return
                 if error is None:
-                    wakes.times.append(started)
+                    wakes.woken_at = started
                     failing_since, pause = None, _SETTLE_S
                 else:
                     pause = min(2 * pause, _LONGEST_RETRY_S) if failing_since else _FIRST_RETRY_S
@@ -132,15 +186,6 @@ class Notifier:
             except Exception:
                 logger.exception("could not record a wake")
                 pause = min(max(2 * pause, _UNHEEDED_GAP_S), _LONGEST_RETRY_S)
-
-    def _wait_needed(self, wakes: _AgentWakes, unheeded: bool) -> float:
-        now, budget = time.monotonic(), self._bus.state.policy["wakes-per-hour"]
-        while wakes.times and wakes.times[0] < now - 3600:
-            wakes.times.popleft()
-        wakes.over_budget = 0 < budget <= len(wakes.times)
-        if wakes.over_budget:
-            return wakes.times[0] + 3600 - now
-        return max(0, wakes.times[-1] + _UNHEEDED_GAP_S - now) if unheeded and wakes.times else 0
 
 
 def deliver(wake: Wake) -> str | None:

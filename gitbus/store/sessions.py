@@ -39,6 +39,8 @@ class Binding:
     active_at: float = 0
     adapter: str | None = None
     environment: dict[str, str] = field(default_factory=dict)  # what an adapter needs to find it
+    introduced: bool = False  # it has been told who it is
+    unseen: bool = False  # it was handed mail at its start, and has had no turn since
     continuations: int = 0  # turns continued in a row
     announced: list[str] = field(default_factory=list)  # messages too long to hand over
 

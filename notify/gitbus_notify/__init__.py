@@ -26,7 +26,8 @@ class Wake:
 
     @property
     def text(self) -> str:
-        return f"gitbus: {self.unread} unread for {self.agent}. Run: gitbus inbox --as {self.agent}"
+        advice = "If it is not shown here, run" if self.session else "Run"  # a hook will hand it over
+        return f"gitbus: {self.unread} unread for {self.agent}. {advice}: gitbus inbox --as {self.agent}"
 
 
 class WakeError(Exception):

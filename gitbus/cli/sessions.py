@@ -1,0 +1,46 @@
+"""bind and run."""
+
+import os
+import shutil
+import signal
+
+import click
+
+from gitbus.errors import Refused
+
+from . import output
+from .options import json_option, session
+
+
+@click.command()
+@click.argument("name")
+@json_option
+def bind(name: str) -> None:
+    """Tie the calling runtime session to an agent.
+
+    Outside a runtime, it ties the calling shell.
+    """
+    bound = session().call("bind", name=name)
+    what = f"This {bound['runtime']} session" if bound["runtime"] else f"This shell (process {bound['pid']})"
+    output.result(bound, f"{what} is now {bound['agent']}. Next: gitbus inbox")
+
+
+@click.command(context_settings={"ignore_unknown_options": True, "allow_interspersed_args": False})
+@click.argument("name")
+@click.argument("command", metavar="-- COMMAND...", nargs=-1, required=True)
+def run(name: str, command: tuple[str, ...]) -> None:
+    """Launch a runtime as an agent, as in: gitbus run bob -- codex"""
+    if not (words := command[command[0] == "--" :]):
+        raise click.UsageError("Give the command to run, after --.")
+    if not shutil.which(words[0]):
+        raise Refused("bad_command", f"Cannot run {words[0]!r}: it is not a program on PATH.")
+    launch = session().call("bind_launch", name=name, environment=dict(os.environ))
+    # The id of a session that launches it would outrank its own name.
+    environment = {key: value for key, value in os.environ.items() if key not in launch["session_variables"]}
+    environment |= {"GITBUS_AGENT": launch["agent"], "GITBUS_HOME": session().connection.home.path}
+    for ignored_by_python in (signal.SIGPIPE, signal.SIGXFSZ):
+        signal.signal(ignored_by_python, signal.SIG_DFL)
+    try:
+        os.execvpe(words[0], words, environment)
+    except OSError as error:
+        raise Refused("bad_command", f"Cannot run {words[0]!r}: {error.strerror}.") from None

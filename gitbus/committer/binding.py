@@ -1,0 +1,157 @@
+"""Which agent a runtime's session is, decided when one of its hooks runs.
+
+In order: what it was bound to; another session of the same process, as after /clear; GITBUS_AGENT; the
+session that /clear has just ended; a bound ancestor process; the one agent that fits its directory and
+runtime. Mail given to the wrong session is hidden from the right one, so in doubt a session stays unbound.
+"""
+
+import contextlib
+import os
+import time
+from dataclasses import dataclass, replace
+
+import psutil
+
+from gitbus.errors import Refused
+from gitbus.log.bus import Bus
+from gitbus.store.sessions import Binding
+from gitbus_registry.entries import Agent
+from gitbus_registry.runtimes import Manifest
+
+from . import processes
+from .identity import Identity
+
+_TMUX = ("TMUX", "TMUX_PANE")
+
+
+@dataclass
+class Event:
+    name: str
+    moment: str
+    session: str
+    source: str  # of a start: startup, resume, clear or compact
+    environment: dict[str, str]
+
+
+class Binder:
+    def __init__(self, bus: Bus, identity: Identity, manifest: Manifest, event: Event) -> None:
+        self._bus = bus
+        self._identity = identity
+        self._manifest = manifest
+        self._event = event
+        self.runner = processes.hook_runner(identity.lineage[1:], manifest)
+        self._process = self.runner and self.runner.process
+        self._shared = self.runner.is_shared if self.runner else bool(manifest.session.shared_process)
+
+    def binding(self) -> Binding | None:
+        """None if no agent is meant. Raises Refused if one may be, but it is unclear which."""
+        end_dead_sessions(self._bus)
+        known = self._bus.sessions.bindings.get(self._event.session)
+        if known and known.process and not processes.same(known.process, self._process) and self._launched():
+            known = None  # resumed under `gitbus run`, which says who it is now
+        earlier = next((b for b in (known, self._sibling()) if b and self._is_here(b.agent)), None)
+        agent = self._bus.state.agents[earlier.agent] if earlier else self._choose()
+        if not agent or agent.human:
+            return None
+        wake, environment = self._manifest.wake, self._event.environment
+        attended = not wake.attended_variable or environment.get(wake.attended_variable) == "1"
+        fresh = Binding(agent=agent.id, overrides=earlier.overrides if earlier else None)
+        return replace(
+            known if known and known is earlier else fresh,
+            runtime=self._manifest.name,
+            session=self._event.session,
+            variable=next(iter(self._manifest.session.variables), None),
+            process=self._process,
+            shared=self._shared,
+            directory=(known and known.directory) or self._identity.caller.cwd,
+            adapter=wake.adapter if attended else None,
+            environment=wake_environment(environment, wake.variables, self._shared),
+        )
+
+    def _choose(self) -> Agent | None:
+        agent = self._of_shared_process() if self._shared else self._named(self._identity.caller.environment)
+        if not agent and (bound := self._cleared() or (not self._shared and self._identity.ancestor("run", "shell"))):
+            agent = self._bus.state.agents[bound.agent] if self._is_here(bound.agent) else None
+        agent = agent or self._of_directory()
+        parent = self._identity.ancestor("session")
+        return None if agent and parent and parent.agent == agent.id else agent  # an agent started this runtime
+
+    def _sibling(self) -> Binding | None:
+        found = [b for b in self._bus.sessions.bindings.values() if processes.same(b.process, self._process)]
+        return None if self._shared else max(found, key=lambda binding: binding.active_at, default=None)
+
+    def _launched(self) -> Binding | None:
+        return None if self._shared else self._identity.ancestor("run")
+
+    def _of_shared_process(self) -> Agent | None:
+        """Its environment is that of the first terminal, so ask the terminals in this directory."""
+        asked: list[Agent | None] = []
+        for found, process in processes.running([self._manifest]) if self.runner else ():
+            with contextlib.suppress(psutil.Error, Refused):
+                if not found.is_shared and process.terminal() and process.cwd() == self._identity.caller.cwd:
+                    asked.append(self._named(process.environ().get("GITBUS_AGENT")))
+        asked = asked or [self._named(self._identity.caller.environment)]
+        free = {agent and agent.id: agent for agent in asked if not (agent and self._holders(agent))}
+        return free.popitem()[1] if len(free) == 1 else None
+
+    def _cleared(self) -> Binding | None:
+        """The session that this one replaces, unless several in this directory could be."""
+        latest = (next(iter(self._bus.sessions.of(agent.id)), None) for agent in self._bus.local_agents())
+        here = (self._manifest.name, self._identity.caller.cwd, self._process and self._process.pid)
+        ended = [
+            binding
+            for binding in latest
+            if binding and not binding.is_live
+            if (binding.runtime, binding.directory, binding.process and binding.process.pid) == here
+        ]
+        return ended[0] if self._event.source == "clear" and len(ended) == 1 else None
+
+    def _of_directory(self) -> Agent | None:
+        agents = [a for a in self._bus.local_agents() if a.runtime == self._manifest.name and not a.human]
+        fitting = self._identity.in_directory(agents)
+        if len(fitting) > 1:
+            raise Refused("ambiguous_sender", f"Several agents work here: {', '.join(a.name for a in fitting)}.")
+        for holder in self._holders(fitting[0]) if fitting else ():
+            if holder.process and not processes.same(holder.process, self._process):
+                raise Refused("taken", f"{fitting[0].name} is already running in another session.")
+        return next(iter(fitting), None)
+
+    def _holders(self, agent: Agent) -> list[Binding]:
+        return [binding for binding in self._bus.sessions.live(agent.id) if binding.kind == "session"]
+
+    def _named(self, name: str | None) -> Agent | None:
+        """A person's own GITBUS_AGENT is inherited by the runtimes that they start, and means nothing there."""
+        agent = self._identity.named(name) if name else None
+        return None if agent and agent.human else agent
+
+    def _is_here(self, agent_id: str) -> bool:
+        return any(agent.id == agent_id for agent in self._bus.local_agents())
+
+
+def wake_environment(environment: dict[str, str], variables: tuple[str, ...], shared: bool) -> dict[str, str]:
+    """What an adapter needs to reach a session. An empty value hides the committer's own."""
+    kept = {name: environment[name] for name in ("PATH", "HOME", *(() if shared else _TMUX)) if name in environment}
+    return kept | {name: environment.get(name, "") for name in variables}
+
+
+def end_dead_sessions(bus: Bus) -> None:
+    """A runtime that is killed runs no hook."""
+    with bus.sessions.lock:
+        for binding in bus.sessions.bindings.values():
+            if binding.is_live and binding.process and not processes.is_alive(binding.process):
+                bus.sessions.put(replace(binding, activity="ended"))
+
+
+def note_activity(bus: Bus, binding: Binding) -> None:
+    """Most events change only the time, which is not worth a write."""
+    stored = bus.sessions.bindings.get(binding.key)
+    if stored and replace(binding, active_at=stored.active_at) == stored:
+        stored.active_at = time.time()
+    elif binding.session or binding.process:
+        bus.sessions.put(replace(binding, active_at=time.time()))
+
+
+def fifo_of(bus: Bus, binding: Binding) -> str:
+    """One for each process, so that a waiter outlives /clear."""
+    name = str(binding.process.pid) if binding.process and not binding.shared else binding.session.encode().hex()
+    return os.path.join(bus.home.file("waiters"), name[:200])

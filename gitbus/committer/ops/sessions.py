@@ -1,0 +1,77 @@
+"""Tying a runtime session, or a process, to an agent by hand."""
+
+import time
+from dataclasses import replace
+
+from gitbus.errors import Refused
+from gitbus.protocol import Json
+from gitbus.store.sessions import Binding
+from gitbus_registry.entries import Agent
+
+from .. import processes
+from ..binding import end_dead_sessions, wake_environment
+from ..calls import Call, operation
+
+
+@operation()
+def bind(call: Call, name: str) -> Json:
+    """Binds the caller's runtime session, else the runtime that it runs under, else its shell."""
+    agent, sessions = _agent(call, name), call.bus.sessions
+    with sessions.lock:
+        end_dead_sessions(call.bus)
+        target = _target(call, agent)
+        # The process's other sessions follow, or the next /clear would bring the old name back.
+        siblings = [b for b in sessions.bindings.values() if not b.shared and processes.same(b.process, target.process)]
+        changes = {"agent": agent.id, "overrides": call.caller.environment, "introduced": False}
+        for binding in [*siblings, replace(target, active_at=time.time())]:
+            sessions.put(replace(binding, **changes))  # type: ignore[arg-type]
+    call.committer.notifier.reconsider(agent)
+    pid = target.process and target.process.pid
+    return {"agent": agent.name, "runtime": target.runtime, "session": target.session or None, "pid": pid}
+
+
+@operation()
+def bind_launch(call: Call, name: str, environment: dict[str, str]) -> Json:
+    """For `run`, whose process is about to become the runtime."""
+    agent = _agent(call, name)
+    if not call.identity.lineage:
+        raise Refused("no_session", "The committer cannot see this process. Set GITBUS_AGENT instead.")
+    launched = Binding(
+        agent=agent.id,
+        kind="run",
+        process=call.identity.lineage[0],
+        directory=call.caller.cwd,
+        active_at=time.time(),
+        environment=wake_environment(environment, (), shared=False),
+    )
+    end_dead_sessions(call.bus)
+    call.bus.sessions.put(launched)
+    return {"agent": agent.name, "session_variables": [v for m in processes.manifests() for v in m.session.variables]}
+
+
+def _agent(call: Call, name: str) -> Agent:
+    call.bus.require_member()
+    agent = call.identity.named(name)
+    if agent.human:
+        raise Refused("not_allowed", f"{agent.name} is a human, and a session cannot act as one. Use --as yourself.")
+    return agent
+
+
+def _target(call: Call, agent: Agent) -> Binding:
+    known, ancestors = call.bus.sessions.bindings, call.identity.lineage[1:]
+    runner, given = processes.nearest_runtime(ancestors), call.caller.sessions
+    named = [(m.name, v) for m in processes.manifests() for v in m.session.variables if v in given]
+    if runner:  # any other runtime's variable was inherited
+        named = [pair for pair in named if pair[0] == runner.manifest.name]
+    if len(named) > 1 and not (named := [pair for pair in named if pair[0] == agent.runtime]):
+        raise Refused("ambiguous_sender", f"Several session ids are set: {', '.join(given)}. Unset all but one.")
+    if named:
+        runtime, variable = named[0]
+        found = known.get(given[variable]) or Binding(agent=agent.id, runtime=runtime, session=given[variable])
+        return replace(found, variable=variable, activity="busy" if not found.is_live else found.activity)
+    if runner and not runner.is_shared:
+        mine = (b for b in known.values() if b.is_live and b.session and processes.same(b.process, runner.process))
+        return next(mine, Binding(agent=agent.id, runtime=runner.manifest.name, process=runner.process))
+    if runner or not ancestors:
+        raise Refused("no_session", f"There is no session here to bind. Use --as {agent.name}, or: gitbus run")
+    return Binding(agent=agent.id, kind="shell", process=ancestors[0])

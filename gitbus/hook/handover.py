@@ -1,0 +1,25 @@
+"""Printing what the committer has for a session, and only then marking it read."""
+
+import json
+import os
+
+from gitbus import protocol
+from gitbus.client.session import Session
+
+
+def hand_over(runtime: str, event: str, response: bytes | None) -> None:
+    """`response` is the committer's answer, if it has been asked already."""
+    session = Session()
+    if response is None:
+        found = session.call("hook", runtime=runtime, event=event, environment=dict(os.environ))
+    elif "error" in (answer := json.loads(response)):
+        raise protocol.error_from(answer)
+    else:
+        found = answer["result"]
+    if not found:
+        return
+    with open(1, "wb", closefd=False) as stdout:
+        stdout.write(protocol.to_line(found["print"]))
+    if found["read"]:
+        session.caller["name"] = found["agent"]
+        session.call("ack", ids=found["read"])
