@@ -4,7 +4,7 @@ import re
 
 from gitbus.protocol import Json
 
-_CONTROL = "[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]"
+_CONTROL = "[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\U000e0000-\U000e007f]"
 
 
 def safe(text: str) -> str:
@@ -29,6 +29,17 @@ def state(message: Json) -> str:
     return str(message["state"])
 
 
+def origin(message: Json) -> str:
+    """What imported mail says of itself. Only the importer vouches for that, and it can be any text."""
+    claims = message["imported"]
+    said = [f"{word} {claims[part]}" for part, word in (("from", "from"), ("to", "to"), ("date", "at")) if claims[part]]
+    return f"imported, said to be {' '.join(safe(' '.join(said)).split())}"
+
+
+def has_own_subject(message: Json) -> bool:
+    return not message["body"].removeprefix("\ufeff").lstrip().startswith(message["subject"].removesuffix("..."))
+
+
 def render(message: Json, with_state: bool = False, body: str | None = None) -> str:
     """The header is the only line that starts at the margin, so no body can pass for another message."""
     notes = [message["act"], message["created_at"]]
@@ -36,7 +47,9 @@ def render(message: Json, with_state: bool = False, body: str | None = None) -> 
     if message["in_reply_to"]:
         notes.append(f"re {message['in_reply_to'][:12]}")
     lines = [f"[{short(message)}] {message['from']} -> {address(message)} ({', '.join(notes)})"]
-    if not message["body"].removeprefix("\ufeff").lstrip().startswith(message["subject"].removesuffix("...")):
+    if message.get("imported"):
+        lines.append(f"  {origin(message)}")
+    if has_own_subject(message):
         lines.append(f"  subject: {message['subject']}")
     lines += [f"  | {line}" for line in safe(message["body"] if body is None else body).rstrip("\n").split("\n")]
     lines += [f"  attached: {item['name']} ({item['size']} bytes)" for item in message["attachments"]]

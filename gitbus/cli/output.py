@@ -2,8 +2,8 @@
 
 import json
 import os
-from collections.abc import Iterable, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 
 import click
 
@@ -40,8 +40,21 @@ def wants_json() -> bool:
     return bool(click.get_current_context().meta.get("json"))
 
 
+def is_styled(descriptor: int = 1) -> bool:
+    """Whether a person is looking. Only then is rich imported."""
+    return os.isatty(descriptor) and os.environ.get("TERM") != "dumb"
+
+
 def say_json(document: object) -> None:
     write(json.dumps(document).encode() + b"\n")
+
+
+def say_json_list(items: Iterable[object]) -> None:
+    """Written as they come, since they may not fit in memory."""
+    count = 0
+    for count, item in enumerate(items, 1):
+        write((b"[" if count == 1 else b", ") + json.dumps(item).encode())
+    write(b"]\n" if count else b"[]\n")
 
 
 def result(document: object, text: str) -> None:
@@ -64,6 +77,32 @@ def report(error: Error) -> None:
 
 
 def table(rows: Iterable[Sequence[object]]) -> str:
-    cells = [["-" if cell is None else str(cell) for cell in row] for row in rows]
+    cells = _cells(rows)
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells)
+
+
+def table_result(document: object, heading: Sequence[str], rows: Sequence[Sequence[object]], if_none: str = "") -> None:
+    """JSON if that was asked for. Otherwise a table: styled on a terminal, and plain in a pipe."""
+    if rows and is_styled() and not wants_json():
+        from . import terminal
+
+        write(terminal.table(heading, _cells(rows)).encode())
+    else:
+        result(document, table([heading, *rows]) if rows else if_none)
+
+
+@contextmanager
+def progress(doing: str, total: int | None = None) -> Iterator[Callable[[int], None]]:
+    """Shows long work on stderr, if that is a terminal. Call what it yields with each count of things done."""
+    if not is_styled(2):
+        yield lambda count: None
+        return
+    from . import terminal
+
+    with terminal.progress(doing, total) as advance:
+        yield advance
+
+
+def _cells(rows: Iterable[Sequence[object]]) -> list[list[str]]:
+    return [["-" if cell is None else str(cell) for cell in row] for row in rows]

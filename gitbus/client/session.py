@@ -1,5 +1,6 @@
 """Operations as one caller, in plain JSON. The CLI and the library are both built on it."""
 
+import itertools
 import os
 import time
 from collections.abc import Callable, Iterator
@@ -89,27 +90,41 @@ class Session:
             )
         return answer
 
-    def log(self, name: str | None, limit: int | None) -> Iterator[Json]:
+    def log(self, name: str | None, limit: int | None, **filters: Any) -> Iterator[Json]:
         page: Json = {"next": None}
         left = float("inf") if limit is None else limit
         while left > 0:
-            page = self.call("log", name=name, limit=limit, after=page["next"])
+            page = self.call("log", name=name, limit=limit, after=page["next"], **filters)
             yield from page["messages"][: None if limit is None else int(left)]
             left = left - len(page["messages"]) if page["next"] else 0
 
-    def watch(self, name: str | None, on_gap: Callable[[], None] = lambda: None) -> Iterator[Json]:
+    def watch(self, name: str | None, on_gap: Callable[[], None] = lambda: None, **filters: Any) -> Iterator[Json]:
         """Messages from the moment of this call. `on_gap` hears of a rebuilt index, when some may be missed."""
+        start = self.call("watch", name=name, **filters)
 
-        def follow(page: Json) -> Iterator[Json]:
-            while True:
-                page = self._poll(
-                    "watch", None, lambda p: p["messages"] or p["reindexed"], name=name, after=page["next"]
-                )
+        def arrivals() -> Iterator[Json]:
+            for page in self._pages_after(start, name, filters):
                 if page["reindexed"]:
                     on_gap()
                 yield from page["messages"]
 
-        return follow(self.call("watch", name=name))
+        return arrivals()
+
+    def follow(self, name: str | None, **filters: Any) -> Iterator[Json]:
+        """History and then new mail, each message once. The watch starts first, so nothing falls between them."""
+        start, seen = self.call("watch", name=name, **filters), set()
+        for page in itertools.chain([start], self._pages_after(start, name, filters)):
+            for message in self.log(name, None, **filters) if page is start or page["reindexed"] else page["messages"]:
+                if message["id"] not in seen:
+                    seen.add(message["id"])
+                    yield message
+
+    def _pages_after(self, page: Json, name: str | None, filters: Json) -> Iterator[Json]:
+        while True:
+            page = self._poll(
+                "watch", None, lambda p: p["messages"] or p["reindexed"], name=name, after=page["next"], **filters
+            )
+            yield page
 
     def _poll(self, op: str, timeout: float | None, is_done: Callable[[Json], bool], **arguments: Any) -> Json:
         deadline = time.monotonic() + (float("inf") if timeout is None else timeout)

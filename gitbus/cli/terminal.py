@@ -1,0 +1,93 @@
+"""Styled output for a person at a terminal. Text that came from the bus enters only through `literal`."""
+
+import os
+import re
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import cache
+
+import click
+from rich import box
+from rich.console import Console, RenderableType
+from rich.table import Column, Table
+from rich.text import Text
+
+from gitbus import plain
+from gitbus.protocol import Json
+
+_NARROWEST = 20
+# What takes no room on a screen, except the joiners and selectors that emoji and some scripts need.
+_INVISIBLE = re.compile(
+    "[\xad\u034f\u061c\u115f\u1160\u180e\u200b\u200e\u200f\u2060-\u206f\u3164\ufe00-\ufe0d\ufeff\uffa0\ufff9-\ufffb"
+    "\ud800-\udfff\U0001d173-\U0001d17a\U000e0000-\U000e0fff]|[\u200c\u200d\ufe0e\ufe0f]{3,}"
+)
+
+
+@cache
+def console(stderr: bool = False) -> Console:
+    # rich's own reading of NO_COLOR would keep bold and dim.
+    colours = None if os.environ.get("NO_COLOR") else "standard"
+    return Console(stderr=stderr, force_terminal=True, color_system=colours, markup=False, emoji=False, highlight=False)  # type: ignore[arg-type]
+
+
+def width() -> int:
+    return max(_NARROWEST, console().width)
+
+
+def visible(text: str) -> str:
+    return _INVISIBLE.sub(lambda found: ascii(found[0])[1:-1], plain.safe(text))
+
+
+def literal(text: object, style: str = "") -> Text:
+    """Never read as markup, and with nothing in it that a terminal would obey or hide."""
+    return Text(visible(str(text)), style)
+
+
+def rendered(*parts: RenderableType, soft_wrap: bool = False) -> str:
+    with console().capture() as captured:
+        for part in parts:
+            console().print(part, soft_wrap=soft_wrap)
+    return captured.get()
+
+
+def page(blocks: Iterable[str]) -> None:
+    os.environ.setdefault("LESS", "FRX")  # as git does: keep colour, and do not page what fits
+    click.echo_via_pager(block for block in blocks)
+
+
+def table(heading: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+    columns = (Column(literal(title), overflow="fold") for title in heading)
+    grid = Table(*columns, box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+    for name, *cells in rows:
+        grid.add_row(literal(name, "bold cyan"), *(literal(cell, "dim" * (cell in ("-", "0"))) for cell in cells))
+    return rendered(grid)
+
+
+def status(rows: Iterable[tuple[str, object]], findings: Sequence[Json], held: int) -> str:
+    grid = Table.grid(Column(style="dim"), Column(overflow="fold"), padding=(0, 2))
+    for name, value in rows:
+        grid.add_row(name, literal(value, "yellow" * (name in ("held", "quarantined"))))
+    verdicts = [literal(f"! {f['message']}", "red") + literal(f"\n  {f['remedy']}", "default") for f in findings]
+    if held:
+        verdicts.append(Text("Held mail waits for a human. As one, run: gitbus inbox", "yellow"))
+    return rendered(grid, *(verdicts or [Text("Nothing needs attention.", "green")]))
+
+
+@contextmanager
+def progress(doing: str, total: int | None) -> Iterator[Callable[[int], None]]:
+    from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
+
+    columns = [
+        SpinnerColumn(),
+        TextColumn(doing),
+        *([BarColumn()] if total else []),
+        TextColumn("{task.fields[count]}"),
+    ]
+    with Progress(*columns, TimeElapsedColumn(), console=console(stderr=True), transient=True) as shown:
+        task = shown.add_task(doing, total=total, count="")
+
+        def advance(count: int) -> None:
+            done = int(shown.tasks[0].completed) + count
+            shown.update(task, completed=done, count=f"{done:,} of {total:,}" if total else f"{done:,}")
+
+        yield advance

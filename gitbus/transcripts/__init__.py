@@ -1,0 +1,1 @@
+"""Transcripts in other people's formats. Nothing here touches a bus."""

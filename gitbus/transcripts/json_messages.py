@@ -1,0 +1,150 @@
+"""Messages in JSON: a directory with one to a file, or a file with one to a line."""
+
+import json
+import os
+import re
+from collections.abc import Iterable, Iterator
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import NamedTuple
+
+from .entries import Entry, Transcript, Unreadable, digest, read_text
+
+_HIDDEN_FOLDERS_READ = (".done", ".sent")
+_UNDATED = datetime.max.replace(tzinfo=UTC)
+_LEAST_MILLISECONDS = 10**11  # as seconds, this is past the year 5000
+
+
+class _Record(NamedTuple):
+    entry: Entry
+    id: str
+    conversation: str
+    in_reply_to: str
+    moment: datetime
+
+
+def read_directory(directory: Path) -> Transcript:
+    transcript, records = Transcript(), []
+    for path in sorted(_files(directory, transcript), key=_in_counting_order):
+        try:
+            if not path.is_file():
+                raise Unreadable(path, "this is not a regular file.")
+            records.append(_record(path, 1, read_text(path)))
+        except Unreadable as problem:
+            transcript.problems.append(str(problem))
+    if not records and not transcript.problems:
+        raise Unreadable(directory, "it holds no *.json messages. To import Markdown, name the file.")
+    transcript.entries = _threaded(records)
+    return transcript
+
+
+def read_lines(path: Path) -> Transcript:
+    """The file's order is kept, whatever its dates say."""
+    transcript, records = Transcript(), []
+    for number, line in enumerate(read_text(path).split("\n"), 1):
+        try:
+            if line.strip():
+                records.append(_record(path, number, line)._replace(moment=_UNDATED))
+        except Unreadable as problem:
+            transcript.problems.append(str(problem))
+    transcript.entries = _threaded(records)
+    return transcript
+
+
+def read_file(path: Path) -> Transcript:
+    return Transcript(_threaded([_record(path, 1, read_text(path))]))
+
+
+def _files(directory: Path, transcript: Transcript) -> Iterator[Path]:
+    def unreadable(error: OSError) -> None:
+        transcript.problems.append(f"{error.filename}: {error.strerror}.")
+
+    for parent, folders, files in os.walk(directory, onerror=unreadable):
+        hidden = [name for name in folders if name.startswith(".") and name not in _HIDDEN_FOLDERS_READ]
+        linked = [name for name in folders if Path(parent, name).is_symlink()]
+        transcript.skipped += [f"{Path(parent, name)}/" for name in sorted({*hidden, *linked})]
+        folders[:] = sorted(set(folders) - set(hidden))
+        yield from (Path(parent, name) for name in files if name.lower().endswith(".json") and name[0] != ".")
+
+
+def _in_counting_order(path: Path) -> tuple[str, Path]:
+    return re.sub("[0-9]+", lambda number: number[0].zfill(20), path.name), path
+
+
+def _record(path: Path, first_line: int, text: str) -> _Record:
+    def place(name: str) -> str:
+        found = re.search(rf'"{name}"\s*:', text) or re.search(r"\S", text)
+        return f"{path}:{first_line + text.count(chr(10), 0, found.start() if found else 0)}"
+
+    def field(name: str) -> str:
+        value = fields.get(name)
+        if name == "to" and isinstance(value, list) and all(isinstance(item, str) for item in value):
+            return ", ".join(value)
+        if isinstance(value, dict | list) and name != "body":
+            raise Unreadable(place(name), f'"{name}" must be text.')
+        return value if isinstance(value, str) else "" if value is None else json.dumps(value, ensure_ascii=False)
+
+    try:
+        fields = json.loads(text)
+    except (ValueError, RecursionError) as error:
+        line = first_line + getattr(error, "lineno", 1) - 1
+        raise Unreadable(f"{path}:{line}", f"this is not JSON ({getattr(error, 'msg', error)}).") from None
+    if not isinstance(fields, dict) or not field("from").strip() or not fields.keys() & {"body", "subject"}:
+        raise Unreadable(place("from"), 'a message is an object with "from", and "body" or "subject".')
+    if isinstance(claims := fields.get("imported"), dict) and claims.get("from"):  # from `gitbus export`
+        fields |= {"from": claims["from"], "to": claims.get("to"), "created_at": claims.get("date")}
+    try:
+        date, moment = _date(field("created_at").strip())
+    except (ValueError, OverflowError, OSError):
+        cause = f"{field('created_at')[:40]!r} is not a date such as 2026-12-25T11:17:04Z."
+        raise Unreadable(place("created_at"), cause) from None
+    entry = Entry(
+        place=place("body"),
+        sender=field("from").strip(),
+        to=field("to").strip() or None,
+        date=date,
+        subject=field("subject"),
+        body=field("body"),
+        act=field("act"),
+    )
+    conversation = field("conversation") or field("thread")
+    entry.key = f"{digest(conversation)}.{digest(field('id'))}.{entry.fingerprint()}"
+    if not field("id"):  # only its file's name tells it from one that says the same
+        entry.key += f".{digest(path.name, first_line)}"
+    return _Record(entry, field("id"), conversation, field("in_reply_to"), moment)
+
+
+def _date(written: str) -> tuple[str | None, datetime]:
+    if not written:
+        return None, _UNDATED
+    if re.fullmatch(r"[0-9]{9,}(\.[0-9]+)?", written):
+        number = float(written)
+        moment = datetime.fromtimestamp(number / 1000 if number >= _LEAST_MILLISECONDS else number, UTC)
+        return moment.strftime("%Y-%m-%dT%H:%M:%SZ"), moment
+    moment = datetime.fromisoformat(written.upper().removesuffix("UTC").rstrip())
+    return written, moment.replace(tzinfo=moment.tzinfo or UTC)
+
+
+def _threaded(found: Iterable[_Record]) -> list[Entry]:
+    """By date, but each after what it answers. The sender's and the recipient's copies are one message."""
+    records = {record.entry.key: record for record in sorted(found, key=lambda record: record.moment)}
+    by_id = {record.id: key for key, record in reversed(records.items()) if record.id}
+    in_conversation = {(r.conversation, r.id): key for key, r in reversed(records.items()) if r.id}
+    parents = {}
+    for key, record in records.items():
+        conversation = digest(record.conversation)
+        if parent := in_conversation.get((record.conversation, record.in_reply_to)) or by_id.get(record.in_reply_to):
+            parents[key] = parent
+        # What it answers may have come in an earlier import. Failing that, it joins its conversation.
+        if record.in_reply_to:
+            record.entry.follows.append(parent or f"{conversation}.{digest(record.in_reply_to)}.")
+        if record.conversation:
+            record.entry.follows.append(f"{conversation}.")
+    ordered: dict[str, Entry] = {}
+    for key in records:
+        chain, cause = {key: None}, parents.get(key)
+        while cause and cause not in ordered and cause not in chain:
+            chain[cause], cause = None, parents.get(cause)
+        # A ring of replies starts at its earliest.
+        ordered |= {link: records[link].entry for link in ([key] if cause == key else reversed(chain))}
+    return list(ordered.values())
