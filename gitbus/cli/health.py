@@ -14,6 +14,10 @@ _MOST_FINDINGS_PRINTED = 50
 
 def _conclude(report: Json, lines: list[str]) -> None:
     output.result(report, "\n".join(lines))
+    _exit_unless_ok(report)
+
+
+def _exit_unless_ok(report: Json) -> None:
     if not report["ok"]:
         click.get_current_context().exit(6)
 
@@ -49,7 +53,12 @@ def status(clear: bool) -> None:
             ("hears by", ", ".join([*report["rings"], "polling"])),
         ]
     rows += [(name, report[name]) for name in ("held", "quarantined") if report[name]]
-    _conclude(report, [output.table(rows), *map(_problem, report["findings"])])
+    if output.wants_json() or not output.is_styled():
+        return _conclude(report, [output.table(rows), *map(_problem, report["findings"])])
+    from . import terminal
+
+    output.write(terminal.status(rows, report["findings"], report["held"]).encode())
+    _exit_unless_ok(report)
 
 
 @click.command()
@@ -83,7 +92,8 @@ def audit(repo: str | None, bus_id: str | None) -> None:
 
     if repo is None:
         repo, bus_id = Home().repository, bus_id or Home().bus_id()
-    report = audit.audit(repo, bus_id)
+    with output.progress("Verifying commits"):
+        report = audit.audit(repo, bus_id)
     findings = report["findings"]
     lines = [f"{f['commit'][:12]} on {f['branch']}: {f['reason']}" for f in findings[:_MOST_FINDINGS_PRINTED]]
     if len(findings) > len(lines):
@@ -106,7 +116,8 @@ def path() -> None:
 @json_option
 def reindex() -> None:
     """Rebuild the index from git."""
-    counts = session().call("reindex")
+    with output.progress("Rebuilding the index"):
+        counts = session().call("reindex")
     output.result(counts, f"Indexed {counts['messages']} messages, from {counts['commits']} commits.")
 
 

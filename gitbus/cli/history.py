@@ -1,6 +1,6 @@
 """watch, show, log, thread and search. None of them marks mail read."""
 
-import json
+import itertools
 import os
 from collections.abc import Iterable
 from typing import Any
@@ -13,16 +13,33 @@ from gitbus.protocol import Json
 from . import output
 from .options import filter_options, ignored_as_option, json_option, limit_option, session
 
+_pager_option = click.option("--no-pager", is_flag=True, help="On a terminal, print without a pager.")
+
 
 @click.command()
 @click.argument("name", required=False)
+@filter_options
 @ignored_as_option
 @json_option
-def watch(name: str | None) -> None:
-    """Stream new messages, for one inbox or group or for all."""
-    arrivals = session().watch(name, lambda: output.warn("gitbus: the index was rebuilt. Check: gitbus log"))
+def watch(name: str | None, **filters: Any) -> None:
+    """Stream new messages, for one inbox or group or for all.
+
+    With --since it starts with the history from then.
+    """
+    if filters["since"] is None:
+        gap = "gitbus: the index was rebuilt. Check: gitbus log"
+        arrivals = session().watch(name, lambda: output.warn(gap), **filters)
+    else:
+        arrivals = session().follow(name, **filters)
+    if not _for_a_person():
+        for message in arrivals:
+            output.result(message, plain.render(message))
+        return
+    from . import styled_mail
+
+    output.warn("Watching. Ctrl-C stops.")
     for message in arrivals:
-        output.result(message, plain.render(message))
+        output.write(styled_mail.message(message).encode())
 
 
 @click.command()
@@ -51,24 +68,27 @@ def show(id: str, body: bool, save: str | None) -> None:
 
 @click.command()
 @click.argument("name", required=False)
+@filter_options
 @limit_option
+@_pager_option
 @ignored_as_option
 @json_option
-def log(name: str | None, limit: int | None) -> None:
+def log(name: str | None, limit: int | None, no_pager: bool, **filters: Any) -> None:
     """Print verified history, oldest first.
 
     NAME is an agent's inbox or a group. --limit keeps the latest.
     """
-    print_messages(session().log(name, limit))
+    _print(session().log(name, limit, **filters), no_pager)
 
 
 @click.command()
 @click.argument("id")
+@_pager_option
 @ignored_as_option
 @json_option
-def thread(id: str) -> None:
+def thread(id: str, no_pager: bool) -> None:
     """Print the whole conversation that a message is part of."""
-    print_messages(session().call("thread", id=id))
+    _print(session().call("thread", id=id), no_pager, as_tree=True)
 
 
 @click.command(context_settings={"ignore_unknown_options": True})
@@ -76,9 +96,10 @@ def thread(id: str) -> None:
 @click.option("--in", "name", metavar="NAME", help="Only this agent's inbox, or this group.")
 @filter_options
 @limit_option
+@_pager_option
 @ignored_as_option
 @json_option
-def search(query: tuple[str, ...], name: str | None, limit: int | None, **filters: Any) -> None:
+def search(query: tuple[str, ...], name: str | None, limit: int | None, no_pager: bool, **filters: Any) -> None:
     """Find messages by their text, oldest first.
 
     A message must hold every word, in any letter case. "Double quotes" keep words together, and auth* matches
@@ -87,18 +108,29 @@ def search(query: tuple[str, ...], name: str | None, limit: int | None, **filter
     if len(query) > 1 and (option := next((word for word in query if word.startswith("--")), None)):
         raise click.UsageError(f"No such option: {plain.safe(option)}. To search for it, quote the whole query.")
     found = session().call("search", query=" ".join(query), name=name, limit=limit, **filters)
-    print_messages(found, "No messages hold all of that. Try fewer words, or the start of one, as in: 'auth*'")
+    _print(found, no_pager, if_none="No messages hold all of that. Try fewer words, or the start of one: 'auth*'")
 
 
-def print_messages(messages: Iterable[Json], if_none: str = "No messages.") -> None:
+def _for_a_person() -> bool:
+    return output.is_styled() and not output.wants_json()
+
+
+def _print(messages: Iterable[Json], no_pager: bool, as_tree: bool = False, if_none: str = "No messages.") -> None:
     """Written as they come, since a history may not fit in memory."""
-    as_json, count = output.wants_json(), 0
-    for count, message in enumerate(messages, 1):
-        if as_json:
-            output.write((b"[" if count == 1 else b", ") + json.dumps(message).encode())
-        else:
+    if output.wants_json():
+        return output.say_json_list(messages)
+    messages = iter(messages)
+    if (first := next(messages, None)) is None:
+        return output.say(if_none)
+    messages = itertools.chain([first], messages)
+    if not _for_a_person():
+        for message in messages:
             output.say(plain.render(message, with_state=True))
-    if as_json:
-        output.write(b"]\n" if count else b"[]\n")
-    elif not count:
-        output.say(if_none)
+        return
+    from . import styled_mail, terminal
+
+    blocks = styled_mail.tree(list(messages)) if as_tree else map(styled_mail.message, messages)
+    if not no_pager:
+        return terminal.page(blocks)
+    for block in blocks:
+        output.write(block.encode())

@@ -23,7 +23,7 @@ def agents() -> None:
     roster = session().call("agents")
     rows = [(a["name"], a["machine"], "human" if a["human"] else a["runtime"], a["unread"]) for a in roster]
     heading = ("AGENT", "MACHINE", "RUNTIME", "UNREAD")
-    output.result(roster, output.table([heading, *rows]) if rows else "No agents yet. Run: gitbus join NAME")
+    output.table_result(roster, heading, rows, "No agents yet. Run: gitbus join NAME")
 
 
 @click.command()
@@ -35,4 +35,4 @@ def machines() -> None:
     rows = [
         (m["name"], "admin" if m["admin"] else "member", m["expires"], ", ".join(m["agents"]) or None) for m in found
     ]
-    output.result(found, output.table([("MACHINE", "RIGHTS", "EXPIRES", "AGENTS"), *rows]))
+    output.table_result(found, ("MACHINE", "RIGHTS", "EXPIRES", "AGENTS"), rows)

@@ -92,7 +92,7 @@ def invite_list() -> None:
     """List the invites that have uses left."""
     invites = session().call("invite_list")
     rows = [(i["id"], i["by"], i["uses_left"], i["expires"]) for i in invites]
-    output.result(invites, output.table([("INVITE", "BY", "USES LEFT", "EXPIRES"), *rows]) if rows else "No invites.")
+    output.table_result(invites, ("INVITE", "BY", "USES LEFT", "EXPIRES"), rows, "No invites.")
 
 
 @invite.command("revoke")
@@ -124,9 +124,11 @@ def connect(token: str, machine: str | None, remote: str | None, ephemeral: bool
     if ttl and not ephemeral:
         raise click.UsageError("--ttl needs --ephemeral.")
     typed = sys.stdin.buffer.read(MAX_CHARACTERS).decode(errors="replace") if token == "-" else token
-    joined = setup.connect(Home(), typed, machine, remote, (ttl or 12 * 3600) if ephemeral else None)
+    with output.progress("Joining the bus"):
+        joined = setup.connect(Home(), typed, machine, remote, (ttl or 12 * 3600) if ephemeral else None)
     try:
-        session().call("sync")
+        with output.progress("Fetching and verifying its history"):
+            session().call("sync")
     except NeedsAttention as problem:
         if problem.code == "revoked":
             raise Refused("revoked", "This machine has been revoked. Connect again in a new GITBUS_HOME.") from None
