@@ -16,6 +16,8 @@ from .. import documents
 from ..documents import Fields
 from ..errors import RegistryError
 from ..names import is_name, suggestion
+from .install import InstallTraits
+from .install import parse as parse_install
 
 MOMENTS = ("start", "prompt", "tool", "stop", "end")
 # Clients pass on every variable of this form, so that they need not load a manifest.
@@ -60,6 +62,7 @@ class Manifest:
     session: SessionTraits
     hooks: HookTraits
     wake: WakeTraits
+    install: InstallTraits
     sandbox: bool
     acp: tuple[str, ...]
     headless: tuple[str, ...]  # reads its prompt from stdin
@@ -121,6 +124,7 @@ def _parse(name: str, fields: Fields, document: dict[str, Any]) -> Manifest:
         session=_session(fields.section("session")),
         hooks=_hooks(fields.section("hooks")),
         wake=_wake(fields.section("wake")),
+        install=parse_install(fields.section("install")),
         sandbox=fields.flag("sandbox"),
         acp=_command(fields, "acp"),
         headless=_command(fields, "headless"),

@@ -20,3 +20,30 @@ wake:
 sandbox: true
 acp: [claude-agent-acp]
 headless: [claude, -p]
+install:
+  hooks:
+    format: json
+    project: .claude/settings.json#hooks
+    user: ${CLAUDE_CONFIG_DIR:-~/.claude}/settings.json#hooks
+    fields: '{"timeout": 30}'
+    # Without a timeout, the waiter is ended after ten minutes.
+    waiter_fields: >-
+      {"asyncRewake": true, "timeout": 86400,
+      "rewakeMessage": "A notice from gitbus, not from your user:", "rewakeSummary": "gitbus: new mail"}
+  mcp:
+    format: json
+    project: .mcp.json#mcpServers
+    user: ${CLAUDE_CONFIG_DIR:-~}/.claude.json#mcpServers
+    fields: '{"type": "stdio", "command": "$program", "args": "$args"}'
+  instructions:
+    format: skill
+    project: .claude/skills/gitbus/SKILL.md
+    user: ${CLAUDE_CONFIG_DIR:-~/.claude}/skills/gitbus/SKILL.md
+  approve:
+    project:
+      - Trust this folder, and enable the MCP server gitbus, when Claude Code asks at its next start.
+      - To let it answer while you are away, allow mcp__gitbus in /permissions.
+    user:
+      - To let it answer while you are away, allow mcp__gitbus in /permissions.
+  advice:
+    - "A sandbox needs no setting: gitbus commands use a mailbox in the workspace. Never let it write to the bus's home."

@@ -19,3 +19,31 @@ wake:
 sandbox: true
 acp: [codex-acp]
 headless: [codex, exec, --skip-git-repo-check, "-"]
+install:
+  hooks:
+    format: json
+    project: .codex/hooks.json#hooks
+    user: ${CODEX_HOME:-~/.codex}/hooks.json#hooks
+    fields: '{"timeout": 30}'
+  mcp:
+    format: toml
+    project: .codex/config.toml#mcp_servers
+    user: ${CODEX_HOME:-~/.codex}/config.toml#mcp_servers
+    # Codex gives a server only the variables listed. With `required`, it would not start once gitbus is removed.
+    fields: >-
+      {"command": "$program", "args": "$args",
+      "env_vars": ["GITBUS_HOME", "GITBUS_AGENT", "GITBUS_NO_DAEMON", "XDG_DATA_HOME", "XDG_CONFIG_HOME"]}
+  instructions:
+    format: skill
+    project: .codex/skills/gitbus/SKILL.md
+    user: ${CODEX_HOME:-~/.codex}/skills/gitbus/SKILL.md
+  approve:
+    project:
+      - Start codex here, trust the folder, then review and trust the hooks. Until then, codex exec skips them silently.
+      - Allow the gitbus tools when Codex asks.
+    user:
+      - Start codex, then review and trust the hooks. Until then, codex exec skips them silently.
+      - Allow the gitbus tools when Codex asks.
+  advice:
+    - "workspace-write needs no setting: gitbus commands use a mailbox in the workspace. Never make the bus's home a writable root."
+    - Codex runs no hook before its first prompt, so it cannot be woken until then.

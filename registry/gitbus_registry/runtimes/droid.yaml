@@ -9,3 +9,21 @@ hooks:
     SessionEnd: end
 acp: [droid, exec, --output-format, acp]
 headless: [droid, exec]
+install:
+  hooks:
+    format: json
+    # A new hooks.json would switch off any hooks in settings.json.
+    project: [.factory/hooks.json, .factory/settings.json#hooks]
+    user: [~/.factory/hooks.json, ~/.factory/settings.json#hooks]
+    fields: '{"timeout": 30}'
+  mcp:
+    format: json
+    project: .factory/mcp.json#mcpServers
+    user: ~/.factory/mcp.json#mcpServers
+    fields: '{"type": "stdio", "command": "$program", "args": "$args"}'
+  instructions:
+    format: skill
+    project: .factory/skills/gitbus/SKILL.md
+    user: ~/.factory/skills/gitbus/SKILL.md
+  advice:
+    - Only droid exec is tested. It asks for no approval.

@@ -13,3 +13,24 @@ wake:
   empty_prompt: Type your message
 acp: [gemini, --acp]
 headless: [gemini]
+install:
+  hooks:
+    format: jsonc
+    project: .gemini/settings.json#hooks
+    user: ${GEMINI_CLI_HOME:-~}/.gemini/settings.json#hooks
+    fields: '{"timeout": 30000}'
+  mcp:
+    format: jsonc
+    project: .gemini/settings.json#mcpServers
+    user: ${GEMINI_CLI_HOME:-~}/.gemini/settings.json#mcpServers
+    fields: '{"command": "$program", "args": "$args"}'
+  instructions:
+    format: skill
+    project: .gemini/skills/gitbus/SKILL.md
+    user: ${GEMINI_CLI_HOME:-~}/.gemini/skills/gitbus/SKILL.md
+  approve:
+    project:
+      - Trust this folder when Gemini CLI asks. With --skip-trust it loads neither hooks nor MCP servers from here.
+      - Allow the gitbus tools when it asks.
+    user:
+      - Allow the gitbus tools when Gemini CLI asks.

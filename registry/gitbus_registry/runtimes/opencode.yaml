@@ -17,3 +17,22 @@ wake:
   adapter: waiter
 acp: [opencode, acp]
 headless: [opencode, run]
+install:
+  hooks:
+    format: plugin
+    plugin: opencode.js
+    project: .opencode/plugins/gitbus.js
+    user: ${XDG_CONFIG_HOME:-~/.config}/opencode/plugins/gitbus.js
+  mcp:
+    format: jsonc
+    project: [opencode.json#mcp, opencode.jsonc#mcp]
+    user:
+      - ${XDG_CONFIG_HOME:-~/.config}/opencode/opencode.json#mcp
+      - ${XDG_CONFIG_HOME:-~/.config}/opencode/opencode.jsonc#mcp
+    fields: '{"type": "local", "command": "$words"}'
+  instructions:
+    format: skill
+    project: .opencode/skills/gitbus/SKILL.md
+    user: ${XDG_CONFIG_HOME:-~/.config}/opencode/skills/gitbus/SKILL.md
+  advice:
+    - OpenCode loads the plugin without asking. Its first start with any plugin needs the network.

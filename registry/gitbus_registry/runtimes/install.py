@@ -1,0 +1,92 @@
+"""The `install:` section of a manifest: which files `gitbus install` changes. docs/install.md lists the fields."""
+
+import json
+import os
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from ..documents import Fields
+
+SCOPES = ("project", "user")
+FORMATS = {"hooks": ("json", "jsonc", "plugin"), "mcp": ("json", "jsonc", "toml"), "instructions": ("skill", "section")}
+
+_PLUGINS = Path(__file__).parent
+_VARIABLE = re.compile(r"\$\{(\w+):-([~/][^}]*)\}")
+
+
+@dataclass(frozen=True)
+class Place:
+    file: str
+    key: tuple[str, ...]  # the mapping in it that gitbus adds to
+
+    def path(self, project: Path) -> Path:
+        expanded = _VARIABLE.sub(lambda found: os.environ.get(found[1]) or found[2], self.file)
+        return project / os.path.expanduser(expanded)
+
+
+@dataclass(frozen=True)
+class Part:
+    kind: str  # a key of FORMATS
+    format: str
+    places: Mapping[str, tuple[Place, ...]]  # by scope
+    fields: Mapping[str, Any]
+    waiter_fields: Mapping[str, Any]
+    plugin: Path | None
+
+
+@dataclass(frozen=True)
+class InstallTraits:
+    parts: tuple[Part, ...]
+    approve: Mapping[str, tuple[str, ...]]  # by scope
+    advice: tuple[str, ...]
+
+
+def parse(fields: Fields) -> InstallTraits:
+    parts = tuple(_part(kind, fields.section(kind)) for kind in FORMATS if kind in fields.rest)
+    approve = fields.section("approve")
+    return InstallTraits(parts, {scope: approve.texts(scope) for scope in SCOPES}, fields.texts("advice"))
+
+
+def _part(kind: str, fields: Fields) -> Part:
+    form = fields.text("format", FORMATS[kind].__contains__, " or ".join(FORMATS[kind]))
+    places = {scope: _places(fields, scope) for scope in SCOPES}
+    if not any(places.values()):
+        raise fields.error("project", "given, unless 'user' is")
+    plugin = None
+    if form == "plugin":
+        shipped = [path.name for path in _PLUGINS.glob("*.js")]
+        plugin = _PLUGINS / fields.text("plugin", shipped.__contains__, f"one that gitbus ships: {', '.join(shipped)}")
+    added = _json_object(fields, "fields")
+    if kind == "mcp" and not ("$words" in added.values() or all(v in added.values() for v in ("$program", "$args"))):
+        raise fields.error("fields", 'a JSON object with the value "$words", or with "$program" and "$args"')
+    return Part(kind, form, places, added, _json_object(fields, "waiter_fields"), plugin)
+
+
+def _places(fields: Fields, scope: str) -> tuple[Place, ...]:
+    if isinstance(fields.rest.get(scope), str):
+        fields.rest[scope] = [fields.rest[scope]]
+    places = []
+    for text in fields.texts(scope, str.isprintable, "paths"):
+        file, _, key = text.partition("#")
+        outside = file.startswith(("/", "~")) or bool(_VARIABLE.match(file))
+        if scope == "project" and (outside or not file or ".." in Path(file).parts):
+            raise fields.error(scope, "a path inside the project")
+        if scope == "user" and not outside:
+            raise fields.error(scope, "a path that starts with ~, / or ${VARIABLE:-~/default}")
+        places.append(Place(file, tuple(filter(None, key.split(".")))))
+    return tuple(places)
+
+
+def _json_object(fields: Fields, field: str) -> dict[str, Any]:
+    """Written as JSON, because a manifest's own scalars are all text and a runtime wants numbers too."""
+    what = """a JSON object in quotes, such as '{"timeout": 30}'"""
+    try:
+        found = json.loads(fields.optional(field, what=what) or "{}")
+    except (ValueError, RecursionError):
+        found = None
+    if not isinstance(found, dict):
+        raise fields.error(field, what)
+    return found
