@@ -1,0 +1,222 @@
+"""The reads behind `gitbus web`. Nothing here marks a message read."""
+
+import base64
+import hashlib
+import os
+import time
+
+from gitbus.errors import Refused, UsageError
+from gitbus.format import Invalid, objects
+from gitbus.log import overview as sql
+from gitbus.log import queries, views
+from gitbus.log.bus import Bus
+from gitbus.log.events import ANYTHING
+from gitbus.log.search import matching
+from gitbus.log.views import Row
+from gitbus.protocol import Json
+from gitbus.trust.registry import signer_of
+from gitbus_registry import names
+from gitbus_registry.entries import Agent
+
+from ..calls import Call, operation
+from .sending import _reply_channel
+from .status import status
+
+STUCK_AFTER_S = 15 * 60
+_FRONT_PAGE = 8
+_PAGE = 25
+_THREAD_PAGE = 50
+# How much of a body is shown, in characters and lines.
+_IN_A_LIST = (1000, 16)
+_IN_A_THREAD = (8000, 200)
+
+
+@operation()
+def overview_viewer(call: Call) -> Json:
+    """The human that a page acts as, or why it has none. A caller that is named must be a human."""
+    human, hint = _viewer(call)
+    return {"name": human and human.name, "hint": hint}
+
+
+@operation()
+def overview_changes(call: Call, after: str = "", timeout: float = 0) -> str:
+    """A value that changes whenever a page might. Waits while it is still `after`."""
+    call.wait_for(ANYTHING, timeout, lambda: _revision(call) != after)
+    return _revision(call)
+
+
+@operation("read")
+def overview(call: Call, front: bool = False) -> Json:
+    """What surrounds every page. With `front`, also the first messages of each queue."""
+    bus, revision, (human, hint) = call.bus, _revision(call), _viewer(call)
+    problems = call.committer.notifier.problems()
+    roster = [
+        {
+            "name": name,
+            "machine": names.name_of(agent.machine),
+            "local": agent.machine == bus.machine_id,
+            "human": agent.human,
+            "unread": sql.unread_count(bus, agent),
+            "wake_failed": name in problems or sql.wake_has_failed(bus, agent),
+            "wake_error": problems.get(name),
+        }
+        for name, agent in sorted(bus.state.agents_by_name.items())
+    ]
+    return {
+        "revision": revision,
+        "viewer": {"name": human and human.name, "hint": hint},
+        "status": status(call),
+        "agents": roster,
+        "channels": [*names.BUILT_IN_CHANNELS, *sorted(bus.state.channels)],
+        "queues": {
+            name: _queue(call, human, name, None, _FRONT_PAGE * front) for name in ("held", "asked", "unread", "stuck")
+        },
+        "any_held": sql.any_held(bus),
+        "most_counted": sql.MOST_COUNTED,
+        "stuck_after_s": STUCK_AFTER_S,
+    }
+
+
+@operation()
+def overview_queue(call: Call, name: str, before: int | None = None) -> Json:
+    if name not in sql.QUEUES:
+        raise UsageError("bad_request", f"No list named {name[:40]!r}. Lists: {', '.join(sql.QUEUES)}.")
+    return _queue(call, _viewer(call)[0], name, before, _PAGE)
+
+
+@operation()
+def overview_threads(
+    call: Call, name: str | None = None, before: list[int | str] | None = None, limit: int = _PAGE
+) -> Json:
+    """Threads, most recently active first, in one inbox or group or in all."""
+    if before is not None and list(map(type, before)) != [int, int, str]:
+        raise UsageError("bad_request", "'before' must be the 'next' of an earlier page.")
+    bus, branch = call.bus, name and call.bus.state.branch_for(name)
+    found, cursor = sql.threads(bus, branch, before, min(limit, _PAGE))
+    listed = []
+    for thread in found:
+        latest, first = _summary(bus, thread.latest), sql.message(bus, thread.id)
+        opening = _summary(bus, first) if first and first.id != latest["id"] else latest
+        listed.append({"id": thread.id, "first": opening, "latest": latest, "replies": sql.reply_count(bus, thread.id)})
+    doubted = [commit._asdict() for commit in sql.doubted(bus, branch, None, _FRONT_PAGE)] if branch else []
+    return {"branch": branch, "threads": listed, "next": cursor, "doubted": doubted}
+
+
+@operation()
+def overview_thread(call: Call, id: str, start: int | None = None) -> Json:
+    """One page of a thread: from its message number `start`, or else around `id`."""
+    bus, human, row = call.bus, _viewer(call)[0], views.find(call.bus, id)
+    rows = queries.thread(bus, views.load(bus.repository, row.id).thread or row.id)
+    if start is None:
+        at = next((number for number, other in enumerate(rows) if other.id == row.id), 0)
+        start = 0 if at < _THREAD_PAGE - 10 else at - _THREAD_PAGE // 2
+    start = min(start, len(rows) - 1)
+    return {
+        "first": _summary(bus, rows[0]),
+        "messages": [_detail(call, human, found, _IN_A_THREAD) for found in rows[start : start + _THREAD_PAGE]],
+        "total": len(rows),
+        "start": start,
+        "earlier": max(0, start - _THREAD_PAGE) if start else None,
+        "later": start + _THREAD_PAGE if start + _THREAD_PAGE < len(rows) else None,
+    }
+
+
+@operation()
+def overview_message(call: Call, id: str) -> Json:
+    return _detail(call, _viewer(call)[0], views.find(call.bus, id), None)
+
+
+@operation()
+def overview_search(call: Call, query: str, before: int | None = None) -> Json:
+    """Matches, newest first. `before` counts from the oldest, so new mail does not shift a page."""
+    human, rows = _viewer(call)[0], queries.among(call.bus, matching(call.bus, query), None, queries.EVERYTHING)
+    earlier = rows[:before]
+    messages = [_detail(call, human, row) for row in reversed(earlier[-_PAGE:])]
+    return {"messages": messages, "total": len(rows), "next": len(earlier) - len(messages) or None}
+
+
+@operation()
+def overview_doubted(call: Call, before: int | None = None) -> Json:
+    """Commits that are not mail. Only where they are and why: what they say has no known author."""
+    found = sql.doubted(call.bus, None, before, _PAGE + 1)
+    in_ledgers = [
+        sql.Doubted(0, commit, ledger.branch, record.reason, False)
+        for ledger in call.bus.ledgers.values()
+        for commit, record in list(ledger.records.items())
+        if record.reason and before is None
+    ]
+    return {
+        "commits": [commit._asdict() for commit in in_ledgers + found[:_PAGE]],
+        "next": found[_PAGE - 1].seq if len(found) > _PAGE else None,
+    }
+
+
+def _revision(call: Call) -> str:
+    health = call.committer.syncer.health
+    seen = (health.error, health.rejected, len(health.incidents), health.quarantine_seen, health.pending_seen)
+    parts = (os.getpid(), sql.revision(call.bus), seen, call.committer.notifier.problems())
+    return hashlib.sha256(ascii(parts).encode()).hexdigest()[:16]
+
+
+def _viewer(call: Call) -> tuple[Agent | None, str | None]:
+    if call.caller.name is not None:
+        if not (agent := call.agent()).human:
+            raise Refused("not_allowed", f"The page acts only as a human, and {agent.name} is not one.")
+        return agent, None
+    humans = sorted(agent.name for agent in call.bus.local_agents() if agent.human)
+    if not humans:
+        return None, "No human has joined on this machine. To reply and release, run: gitbus join NAME --human"
+    if len(humans) > 1:
+        return None, f"Several humans are on this machine: {', '.join(humans)}. Choose one: gitbus web --as NAME"
+    try:
+        return Call(call.committer, {**vars(call.caller), "name": humans[0]}, call.identity.pid).agent(), None
+    except Refused as refusal:
+        return None, refusal.message
+
+
+def _queue(call: Call, human: Agent | None, name: str, before: int | None, limit: int) -> Json:
+    whose, sent_by = [human.id if human else ""], None
+    if name == "stuck":
+        whose = [agent.id for agent in call.bus.state.agents_by_name.values() if agent.id not in whose]
+        sent_by = time.time() - STUCK_AFTER_S
+    found = sql.queue(call.bus, name, whose, sent_by, before, limit)
+    messages = [_detail(call, human, row) for row in found.rows]
+    return {"name": name, "messages": messages, "total": found.total, "exact": found.exact, "next": found.next}
+
+
+def _summary(bus: Bus, row: Row) -> Json:
+    return {**views.present(bus, row), "body": ""}
+
+
+def _detail(call: Call, human: Agent | None, row: Row, most: tuple[int, int] | None = _IN_A_LIST) -> Json:
+    bus = call.bus
+    view, message = views.present(bus, row), views.load(bus.repository, row.id)
+    shown = "".join(message.body[: most[0]].splitlines(keepends=True)[: most[1]]) if most else message.body
+    try:
+        reply_channel = human and _reply_channel(call, human, row, message)
+    except Refused:  # its author has been retired
+        reply_channel = None
+    return {
+        **view,
+        "body": shown,
+        "characters_left_out": len(message.body) - len(shown),
+        "signature": _signature(bus, row.id, message.registry),
+        "reply_channel": reply_channel,
+        "unread": bool(human and sql.is_unread(bus, human, row)),
+    }
+
+
+def _signature(bus: Bus, commit_id: str, cited: str) -> Json:
+    """Checked again from the commit's bytes, so that the verdict does not rest on the index."""
+    try:
+        commit = objects.verify_commit(bus.repository.read(commit_id, "commit") or b"")
+        signer_of(commit, bus.registry.state_at(cited))
+    except Invalid as invalid:
+        return {"verified": False, "reason": str(invalid)}
+    digest = hashlib.sha256(base64.b64decode(commit.public.split()[1])).digest()
+    return {
+        "verified": True,
+        "owner": commit.email,
+        "fingerprint": "SHA256:" + base64.b64encode(digest).decode().rstrip("="),
+        "key_ended": bus.state.keys[commit.public][1].ended,
+    }

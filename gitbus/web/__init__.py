@@ -1,0 +1,1 @@
+"""`gitbus web`: a live page for the people behind the agents."""

@@ -1,0 +1,93 @@
+"""The routes. Pages are in `pages`; here are the live updates and what a human can do."""
+
+import time
+from collections.abc import Awaitable, Callable
+from pathlib import Path
+
+from starlette.applications import Starlette
+from starlette.concurrency import run_in_threadpool
+from starlette.requests import Request
+from starlette.responses import JSONResponse, Response
+from starlette.routing import Mount, Route
+from starlette.staticfiles import StaticFiles
+
+from gitbus import plain
+from gitbus.errors import Error, NeedsAttention, NotStored, UsageError
+from gitbus.protocol import Json
+
+from .door import Door
+from .pages import Pages, http_status
+from .text import visible
+
+# Short, since a browser gives all tabs six connections between them and shutting down waits for each.
+_WAIT_S = 2.0
+# What the page may put in a draft. Attachments would name this machine's files.
+_DRAFT_FIELDS = ("body", "key", "act", "reply_to")
+
+
+def make_app(door: Door, token: str) -> Starlette:
+    def changes(request: Request) -> Response:
+        if door.no_daemon:  # nothing runs that could tell, and it is drawing a page that fetches
+            time.sleep(_WAIT_S)
+            return JSONResponse({"revision": str(time.time())})
+        try:
+            revision = door.call("overview_changes", after=request.query_params.get("after", ""), timeout=_WAIT_S)
+        except Error as error:  # whatever the cause, there is no working committer
+            raise NotStored(error.code, error.message) from None
+        return JSONResponse({"revision": revision})
+
+    def action(run: Callable[[Door, dict[str, str]], str]) -> Callable[[Request], Awaitable[Response]]:
+        async def endpoint(request: Request) -> Response:
+            return JSONResponse({"done": await run_in_threadpool(run, door, await _fields(request))})
+
+        return endpoint
+
+    routes = [
+        *Pages(door, token).routes(),
+        Route("/changes", changes),
+        *(Route(f"/{run.__name__}", action(run), methods=["POST"]) for run in (send, release, read, wake)),
+        Mount("/static", StaticFiles(directory=Path(__file__).with_name("static"))),
+    ]
+    return Starlette(routes=routes, exception_handlers={Error: _failure})
+
+
+def send(door: Door, fields: dict[str, str]) -> str:
+    draft: Json = {name: fields[name] for name in _DRAFT_FIELDS if name in fields}
+    if "to" in fields:
+        draft["to"] = [fields["to"]]
+    try:
+        return f"Sent to {plain.address(door.send(draft))}."
+    except NeedsAttention as problem:
+        return f"Stored, but not synced. Do not resend. {problem.message}"
+
+
+def release(door: Door, fields: dict[str, str]) -> str:
+    return f"Released to {plain.address(door.act('release', id=fields.get('id', '')))}."
+
+
+def read(door: Door, fields: dict[str, str]) -> str:
+    door.act("ack", ids=fields.get("ids", "").split() or [""])
+    return "Marked read."
+
+
+def wake(door: Door, fields: dict[str, str]) -> str:
+    for outcome in door.act("renotify", name=fields.get("name") or "?"):
+        if outcome["error"]:
+            raise NeedsAttention("wake_failed", f"The wake failed again: {outcome['error']}")
+        return f"Woke {outcome['agent']}."
+    return "There was no unread mail to wake for."
+
+
+async def _fields(request: Request) -> dict[str, str]:
+    try:
+        fields = await request.json()
+    except (ValueError, RecursionError):
+        fields = None
+    if not isinstance(fields, dict) or not all(isinstance(value, str) for value in fields.values()):
+        raise UsageError("bad_request", "The body must be a JSON object of strings.")
+    return fields
+
+
+def _failure(request: Request, error: Exception) -> Response:
+    assert isinstance(error, Error)
+    return JSONResponse({"error": {"code": error.code, "message": visible(error.message)}}, http_status(error))

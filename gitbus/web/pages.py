@@ -1,0 +1,86 @@
+"""Each view: what it asks the committer for, and the template of the same name that draws it."""
+
+import json
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from starlette.datastructures import QueryParams
+from starlette.requests import Request
+from starlette.responses import HTMLResponse, Response
+from starlette.routing import Route
+
+from gitbus.errors import Error, NotStored, UsageError
+from gitbus.protocol import Json
+
+from . import diagram
+from .door import Door
+from .templating import environment
+
+_RECENT_THREADS = 8
+_HUES = 8  # as many as the stylesheet has
+
+
+def http_status(error: Error) -> int:
+    if isinstance(error, NotStored) or error.code == "no_bus":
+        return 503
+    if error.code in ("read_only", "not_allowed"):
+        return 403
+    if isinstance(error, UsageError):
+        return 400
+    return 404 if error.code.startswith("unknown_") else 409
+
+
+class Pages:
+    def __init__(self, door: Door, token: str) -> None:
+        self._call = door.call
+        self._templates = environment(token)
+
+    def routes(self) -> list[Route]:
+        views = (self.queue, self.threads, self.thread, self.message, self.search, self.agents, self.health)
+        paths = {"/": self.front, **{f"/{view.__name__}": view for view in views}}
+        return [Route(path, partial(self._respond, view)) for path, view in paths.items()]
+
+    def _respond(self, view: Callable[[QueryParams], Json], request: Request) -> Response:
+        template, status = view.__name__, 200
+        context: Json = {"view": view.__name__, "query": request.query_params, "bus": None}
+        try:
+            context["bus"] = self._call("overview", front=view == self.front)
+            context["hues"] = {agent["name"]: f"hue{n % _HUES}" for n, agent in enumerate(context["bus"]["agents"])}
+            context.update(view(request.query_params))
+        except Error as error:
+            template, status, context["error"] = "error", http_status(error), error
+        return HTMLResponse(self._templates.get_template(f"{template}.html").render(context), status)
+
+    def front(self, query: QueryParams) -> Json:
+        return {"page": self._call("overview_threads", limit=_RECENT_THREADS)}
+
+    def queue(self, query: QueryParams) -> Json:
+        return {"page": self._call("overview_queue", name=query.get("name", ""), before=_cursor(query, "before"))}
+
+    def threads(self, query: QueryParams) -> Json:
+        return {"page": self._call("overview_threads", name=query.get("name") or None, before=_cursor(query, "before"))}
+
+    def thread(self, query: QueryParams) -> Json:
+        page = self._call("overview_thread", id=query.get("id", ""), start=_cursor(query, "start"))
+        return {"page": page, "diagram": diagram.lay_out(page["messages"], page["start"] + 1)}
+
+    def message(self, query: QueryParams) -> Json:
+        return {"message": self._call("overview_message", id=query.get("id", ""))}
+
+    def search(self, query: QueryParams) -> Json:
+        return {"page": self._call("overview_search", query=query.get("q", ""), before=_cursor(query, "before"))}
+
+    def agents(self, query: QueryParams) -> Json:
+        return {"agents": self._call("agents")}
+
+    def health(self, query: QueryParams) -> Json:
+        return {"page": self._call("overview_doubted", before=_cursor(query, "before"))}
+
+
+def _cursor(query: QueryParams, name: str) -> Any:
+    """The committer checks its shape."""
+    try:
+        return json.loads(query.get(name, "null"))
+    except (ValueError, RecursionError):
+        raise UsageError("bad_request", f"{name!r} must come from a link on an earlier page.") from None

@@ -1,0 +1,52 @@
+"""The process: a loopback socket, a token, and uvicorn."""
+
+import errno
+import secrets
+import signal
+import socket
+from collections.abc import Callable
+
+import uvicorn
+
+from gitbus.errors import Refused
+
+from .app import make_app
+from .door import Door
+from .guard import Guard
+
+_SHUTDOWN_PATIENCE_S = 5
+
+
+def serve(port: int, human: str | None, announce: Callable[[str, int, str | None, str | None], None]) -> None:
+    """Returns after SIGINT or SIGTERM. `announce` gets the URL, the port, and the human or why there is none."""
+    door, token = Door(human), secrets.token_urlsafe(24)
+    viewer = door.call("overview_viewer")
+    with _listen(port) as listener:
+        port = listener.getsockname()[1]
+        config = uvicorn.Config(
+            Guard(make_app(door, token), token, port),
+            log_level="error",
+            access_log=False,  # every URL holds the token
+            lifespan="off",
+            ws="none",
+            proxy_headers=False,
+            server_header=False,
+            timeout_graceful_shutdown=_SHUTDOWN_PATIENCE_S,
+        )
+        server = uvicorn.Server(config)
+        # uvicorn raises the signal again once it has stopped, and one may come before it has started.
+        for number in (signal.SIGINT, signal.SIGTERM):
+            signal.signal(number, lambda *_: setattr(server, "should_exit", True))
+        announce(f"http://127.0.0.1:{port}/?token={token}", port, viewer["name"], viewer["hint"])
+        server.run([listener])
+
+
+def _listen(port: int) -> socket.socket:
+    try:
+        listener = socket.create_server(("127.0.0.1", port))
+    except OSError as error:
+        if error.errno == errno.EADDRINUSE:
+            raise Refused("port_in_use", f"Port {port} is in use. Choose another, or leave out --port.") from None
+        raise Refused("cannot_listen", f"Cannot listen on port {port}: {error.strerror}.") from None
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener

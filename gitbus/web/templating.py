@@ -1,0 +1,52 @@
+"""Jinja, set up so that every value is escaped and shows its control characters."""
+
+import json
+import time
+from datetime import datetime
+from urllib.parse import urlencode
+
+import jinja2
+from markupsafe import Markup
+
+from gitbus import plain
+
+from . import text
+
+_UNITS = ((86400, "d"), (3600, "h"), (60, "min"))
+
+
+def environment(token: str) -> jinja2.Environment:
+    def url(path: str, **query: object) -> str:
+        given = {name: v if isinstance(v, str) else json.dumps(v) for name, v in query.items() if v is not None}
+        return f"{path}?{urlencode({**given, 'token': token})}"
+
+    templates = jinja2.Environment(
+        loader=jinja2.PackageLoader("gitbus.web"),
+        autoescape=True,
+        auto_reload=False,
+        undefined=jinja2.StrictUndefined,
+        finalize=_visible,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    templates.globals.update(url=url, token=token)
+    templates.filters.update(markdown=text.markdown, address=plain.address, ago=_ago, duration=_duration)
+    return templates
+
+
+def _visible(value: object) -> object:
+    return text.visible(value) if isinstance(value, str) and not isinstance(value, Markup) else value
+
+
+def _duration(seconds: float) -> str:
+    return next((f"{seconds // size:.0f} {unit}" for size, unit in _UNITS if seconds >= size), f"{seconds:.0f} s")
+
+
+def _ago(moment: str) -> str:
+    try:
+        seconds = time.time() - datetime.fromisoformat(moment).timestamp()
+    except ValueError:  # a sender chooses its date, and it may be past the year 9999
+        return moment
+    if abs(seconds) < 60:
+        return "just now"
+    return f"{_duration(seconds)} ago" if seconds > 0 else f"in {_duration(-seconds)}"
