@@ -73,7 +73,8 @@ def test_a_terminal_gets_colour_and_a_pipe_or_no_color_does_not(solo):
 
 def test_history_goes_through_the_pager(solo):
     solo.client("alice").send("bob", "hello")
-    assert "paged:┃ hello" in STYLE.sub("", screen(solo, "log", env={"PAGER": "sed s/^/paged:/"}))
+    paged = screen(solo, "log", env={"PAGER": "sh -c 'echo $LESS; sed s/^/paged:/'"})
+    assert paged.startswith("-FX -R\n") and STYLE.search(paged) and "paged:┃ hello" in STYLE.sub("", paged)
     assert "paged:" not in screen(solo, "log", "--no-pager", env={"PAGER": "sed s/^/paged:/"})
     assert "No agent or channel named nobody" in screen(solo, "log", "nobody", exit=3)
 
@@ -83,7 +84,7 @@ def test_a_thread_is_a_tree(solo):
     first = solo.client("bob").reply(root.id, "first", act="query")
     solo.client("carol").reply(root.id, "second")
     solo.client("alice").reply(first.id, "nested")
-    lines = screen(solo, "thread", first.id).splitlines()
+    lines = STYLE.sub("", screen(solo, "thread", first.id)).splitlines()
     assert [line.partition(" →")[0] for line in lines if "●" in line] == [
         "● alice",
         "├─● bob",

@@ -51,8 +51,9 @@ def rendered(*parts: RenderableType, soft_wrap: bool = False) -> str:
 
 
 def page(blocks: Iterable[str]) -> None:
-    os.environ.setdefault("LESS", "FRX")  # as git does: keep colour, and do not page what fits
-    click.echo_via_pager(block for block in blocks)
+    # As in git, less keeps colour and does not page what fits.
+    os.environ["LESS"] = f"{os.environ.get('LESS') or '-FX'} -R"
+    click.echo_via_pager(blocks, color=True)
 
 
 def table(heading: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
