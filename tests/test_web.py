@@ -4,11 +4,15 @@ import json
 import signal
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 
 import psutil
 import pytest
 
 from forgery import Forger, logged, stop, stranger, unread
+from gitbus.committer.core import Committer
+from gitbus.format.message import ACTS
+from gitbus.home import Home
 from harness import eventually
 from webpage import HOSTILE_BODY, HOSTILE_SUBJECT, Web
 
@@ -160,6 +164,25 @@ def test_long_lists_threads_and_bodies_are_paged_without_loss(solo, web):
     assert thread[200] in web.page("/thread", id=thread[200]).ids("m")
     assert "12,008 more characters" in web.page("/thread", id=first.id).words
     assert first.body in web.page("/message", id=first.id).text
+
+
+def test_the_front_page_does_no_more_work_on_a_longer_history(solo):
+    solo.client().call("join", name="dana", human=True)
+    solo.client().call("policy_set", key="rate-per-minute", value="0")
+
+    def sqlite_steps_after(more):
+        drafts = ({"to": ("all", "dana")[n % 2], "body": "x", "act": ACTS[n % 7]} for n in range(more))
+        solo.client("alice").send_many(drafts)
+        stop(solo)
+        home, steps = Home(solo.home), []
+        with closing(Committer(home, home.bus_id())) as committer:
+            committer.bus.db.set_progress_handler(lambda: steps.append(1), 100)
+            for op, arguments in (("overview", {"front": True}), ("overview_threads", {})):
+                assert "result" in committer.handle({"op": op, "args": arguments})
+        return len(steps)
+
+    shorter = sqlite_steps_after(700)
+    assert 0 < sqlite_steps_after(2800) < 1.1 * shorter
 
 
 def test_signatures_labels_and_what_is_stuck(world, pair):

@@ -37,6 +37,11 @@ def test_ordinary_markdown_is_rendered_however_it_was_saved():
     assert markdown("\ufeff" + body.replace("\n", "\r\n")) == html
 
 
+def test_a_small_table_cannot_make_a_huge_page():
+    body = "|a" * 1500 + "\n" + "|-" * 1500 + "\n" + "x\n" * 190
+    assert markdown(body) == f"<pre>{body}</pre>"
+
+
 def test_random_markup_keeps_its_words_and_makes_only_harmless_elements():
     pieces = [*"[]()<>!*_`|#\"'\\&:- \n", "\n\n", "```", "\n|-|\n", "](https://h/", "](javascript:", "<b ", "\n> "]
     tags = {"p", "br", "hr", "em", "strong", "code", "pre", "a", "span", "div", "ul", "li", "blockquote"}

@@ -76,9 +76,14 @@ def any_held(bus: Bus) -> bool:
     return bool(bus.query(f"SELECT 1 FROM {_HELD} LIMIT 1"))
 
 
-def unread_count(bus: Bus, agent: Agent) -> int:
+def unread_count(bus: Bus, agent: Agent) -> tuple[int, bool]:
+    """And whether that is all of them."""
     some = f"SELECT seq FROM unread WHERE agent = ? LIMIT {MOST_COUNTED}"
-    return int(bus.query(f"SELECT count(*) FROM commits WHERE seq IN ({some}) AND +held IS NULL", (agent.id,))[0][0])
+    [(examined, own)] = bus.query(
+        f"SELECT count(*), total(held IS NULL) FROM commits WHERE seq IN ({some})", (agent.id,)
+    )
+    held = queue(bus, "held", [agent.id], None, None, 0) if agent.human else Queue([], 0, True, None)
+    return int(own) + held.total, examined < MOST_COUNTED and held.exact
 
 
 def is_unread(bus: Bus, human: Agent, row: Row) -> bool:

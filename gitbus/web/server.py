@@ -1,6 +1,7 @@
 """The process: a loopback socket, a token, and uvicorn."""
 
 import errno
+import logging
 import secrets
 import signal
 import socket
@@ -34,6 +35,8 @@ def serve(port: int, human: str | None, announce: Callable[[str, int, str | None
             timeout_graceful_shutdown=_SHUTDOWN_PATIENCE_S,
         )
         server = uvicorn.Server(config)
+        # A request that is cut off by stopping is no error. The page keeps its draft.
+        logging.getLogger("uvicorn.error").addFilter(lambda _: not server.should_exit)
         # uvicorn raises the signal again once it has stopped, and one may come before it has started.
         for number in (signal.SIGINT, signal.SIGTERM):
             signal.signal(number, lambda *_: setattr(server, "should_exit", True))

@@ -17,6 +17,8 @@ _INVISIBLE = re.compile(
     "\U000e0000-\U000e0fff]|[\u200c\u200d\ufe00-\ufe0f]{3,}"
 )
 _SAFE_LINK = re.compile(r"https?://|mailto:", re.IGNORECASE)
+# Every row of a table is padded to its width, so a small body could make a huge page.
+_MOST_COLUMNS = 40
 _WORD_CHARACTER = re.compile(r"[^\W_]")
 
 
@@ -32,7 +34,8 @@ class _Parser(MarkdownIt):
 
 
 # A reference's definition is never drawn, and an entity can spell a control character.
-_PARSER = _Parser("js-default", {"html": False, "breaks": True}).disable(["image", "reference", "entity"])
+_PARSER = _Parser("js-default", {"html": False, "breaks": True, "maxNesting": 16})
+_PARSER.disable(["image", "reference", "entity"])
 
 
 def visible(text: str) -> str:
@@ -42,11 +45,14 @@ def visible(text: str) -> str:
 @lru_cache(maxsize=256)
 def markdown(body: str) -> Markup:
     source = visible(body.removeprefix("\ufeff"))
+    as_typed = Markup("<pre>{}</pre>").format(source)
+    if any(line.count("|") > _MOST_COLUMNS for line in source.split("\n")):
+        return as_typed
     tokens = list(_shown_in_full(_PARSER.parse(source)))
     # Markdown drops some text, such as a table's surplus cells and what is nested too deeply.
     drawn = iter("".join(_texts(tokens)))
     if not all(character in drawn for character in _WORD_CHARACTER.findall(source)):
-        return Markup("<pre>{}</pre>").format(source)
+        return as_typed
     return Markup(_PARSER.renderer.render(tokens, _PARSER.options, {}))
 
 

@@ -56,7 +56,7 @@ def overview(call: Call, front: bool = False) -> Json:
             "machine": names.name_of(agent.machine),
             "local": agent.machine == bus.machine_id,
             "human": agent.human,
-            "unread": sql.unread_count(bus, agent),
+            "unread": dict(zip(("total", "exact"), sql.unread_count(bus, agent), strict=True)),
             "wake_failed": name in problems or sql.wake_has_failed(bus, agent),
             "wake_error": problems.get(name),
         }
