@@ -21,12 +21,13 @@ _members_argument = click.argument("members", metavar="MEMBER...", nargs=-1, req
 @click.option("--notify-command", metavar="CMD", help="Run this when it has mail. '' removes it.")
 @click.option("--wake", metavar="HOW", help="auto (as its runtime does), tmux, desktop, none, or an adapter's name.")
 @click.option("--pane", metavar="TARGET", help="For --wake tmux. Default: the pane that its session runs in.")
+@click.option("--mailbox", metavar="DIR", help="Also send and receive its mail as files in DIR. '' removes it.")
 @json_option
-def join(name: str, directory: str | None, pane: str | None, **options: Any) -> None:
+def join(name: str, directory: str | None, mailbox: str | None, pane: str | None, **options: Any) -> None:
     """Register an agent on this machine, or update it."""
-    directory = directory and os.path.abspath(os.path.expanduser(directory))
+    directory, mailbox = (path and os.path.abspath(os.path.expanduser(path)) for path in (directory, mailbox))
     tmux = {"pane": pane, "socket": os.environ.get("TMUX", "").rsplit(",", 2)[0]} if pane else None
-    agent = session().call("join", name=name, directory=directory, tmux=tmux, **options)
+    agent = session().call("join", name=name, directory=directory, mailbox=mailbox, tmux=tmux, **options)
     output.result(
         agent, f"Joined as {agent['name']}@{agent['machine']}. Next: gitbus send TO TEXT --as {agent['name']}"
     )

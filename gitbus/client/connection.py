@@ -4,10 +4,11 @@ Repeating is safe because every send carries its key from the start.
 """
 
 import _socket  # `socket` would double the cost of starting a command
+import errno
 import json
 import os
 import time
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from gitbus import protocol
 from gitbus.errors import NotStored, Refused, UsageError
@@ -15,9 +16,21 @@ from gitbus.home import Home
 from gitbus.protocol import Json
 from gitbus.version import __version__
 
+if TYPE_CHECKING:
+    from .mailbox import Courier
+
 _ATTEMPTS = 8
+_DENIALS = (errno.EPERM, errno.EACCES, errno.EROFS, errno.EAFNOSUPPORT)
 # A new committer may have an index to rebuild, and a command without one may be waiting on the remote.
 _START_PATIENCE_S = 120.0
+
+
+class Denied(Refused):
+    """A sandbox keeps this process from the socket or from the lock."""
+
+    def __init__(self, error: OSError) -> None:
+        message = f"Cannot reach the committer ({error.strerror}). If this is a sandbox, run the command outside it."
+        super().__init__("not_allowed", message)
 
 
 class Line:
@@ -60,6 +73,8 @@ class Connection:
         self.repeated = False  # an earlier try of the last request may have been served
         self._bus_id = home.bus_id()
         self._line: Line | None = None
+        self._courier: Courier | None = None  # set once the socket has been denied
+        self.confinement: Json = {}  # leads each request of a door that has fewer rights
 
     def close(self) -> None:
         if self._line:
@@ -67,6 +82,8 @@ class Connection:
         self._line = None
 
     def request(self, request: Json, timeout: float | None) -> Json:
+        if self.confinement:
+            request = {**self.confinement, **request}
         if self.no_daemon:
             request = {**request, "exchange": True}
         try:
@@ -75,6 +92,21 @@ class Connection:
             raise UsageError("bad_request", f"An argument has the wrong type: {error}.") from None
         if len(encoded) > protocol.MAX_LINE_BYTES:
             raise Refused("too_large", f"One call carries up to {protocol.MAX_LINE_BYTES} bytes. Send less at once.")
+        if not self._courier:
+            try:
+                return self._by_socket(encoded, timeout)
+            except Denied:
+                from .mailbox import Courier
+
+                self._courier = Courier(self.home, self._bus_id)
+        try:
+            response = self._courier.exchange(request, timeout)
+        finally:
+            self.repeated = self._courier.repeated
+        self.greeting = response.pop("committer", {})
+        return response
+
+    def _by_socket(self, encoded: bytes, timeout: float | None) -> Json:
         failure: Any = None
         self.repeated = False
         for _ in range(_ATTEMPTS):
@@ -92,7 +124,7 @@ class Connection:
                 if not isinstance(error, OSError):
                     raise
                 failure = error
-                if isinstance(error, TimeoutError | PermissionError):
+                if isinstance(error, TimeoutError):
                     break
         raise NotStored("no_answer", f"No answer from the committer ({failure}). See {self.home.log}")
 
@@ -106,10 +138,19 @@ class Connection:
         except (FileNotFoundError, ConnectionError):
             self.close()
             return False
+        except OSError as error:
+            self.close()
+            raise Denied(error) if error.errno in _DENIALS else error from None
         if "error" in self.greeting:
             self.close()
             raise protocol.error_from(self.greeting)
         return True
+
+    def try_lock(self) -> int | None:
+        try:
+            return self.home.try_lock()
+        except OSError as error:
+            raise Denied(error) if error.errno in _DENIALS else error from None
 
     def ask_to_stop(self) -> None:
         assert self._line
@@ -124,12 +165,18 @@ class Connection:
         """Connect, or return the lock if the committer is to run inside this process."""
         deadline, pause = time.monotonic() + _START_PATIENCE_S, 0.005
         while time.monotonic() < deadline:
-            if self.attach():
+            try:
+                attached = self.attach()
+            except Denied:
+                if self.no_daemon and (lock := self.try_lock()) is not None:
+                    return lock
+                raise
+            if attached:
                 if _release(self.greeting["version"]) >= _release(__version__):
                     return None
                 self.ask_to_stop()
             self.home.bus_id()  # refuses if the home has been deleted
-            if (lock := self.home.try_lock()) is None:
+            if (lock := self.try_lock()) is None:
                 time.sleep(pause)
                 pause = min(2 * pause, 0.05)
             elif self.no_daemon:

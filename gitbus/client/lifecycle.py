@@ -41,7 +41,7 @@ def stop(home: Home) -> int | None:
     """Return the committer's process id once it has exited, or None if there was none."""
     connection, deadline = Connection(home), time.monotonic() + _STOP_PATIENCE_S
     while not connection.attach():  # it may be starting
-        if (lock := home.try_lock()) is not None:
+        if (lock := connection.try_lock()) is not None:
             os.close(lock)
             return None
         _pause_until(deadline, home)

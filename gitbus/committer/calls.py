@@ -97,6 +97,9 @@ class Call:
     def agent(self) -> Agent:
         return self.identity.agent()
 
+    def run(self, operation: Operation, arguments: Json) -> Any:
+        return operation.run(self, **arguments)
+
     def with_fresh_names(self, attempt: Callable[[], T]) -> T:
         """Before refusing something as unknown, try briefly to fetch: it may be a moment old."""
         try:

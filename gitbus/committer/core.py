@@ -20,7 +20,10 @@ from gitbus.sync.ledger_writer import LedgerWriter
 from gitbus.sync.syncer import Syncer
 from gitbus_registry.errors import RegistryError
 
+from . import confinement
 from .calls import BRIEF_FETCH_S, OPERATIONS, Call
+from .confinement import ConfinedCall, Door
+from .mailbox import Mailboxes
 from .notifier import Notifier
 from .ops import membership
 from .rates import SendRates
@@ -36,6 +39,7 @@ class Committer:
         self.ledgers = LedgerWriter(self.syncer)
         self.notifier = Notifier(self.bus, self.writer)
         self.rates = SendRates(self.bus)
+        self.mailboxes = Mailboxes(self)
         # The server replaces these. A committer inside a command has no background work.
         self.in_background = False
         self.nudge_sync: Callable[[], None] = lambda: None
@@ -44,17 +48,21 @@ class Committer:
     def close(self) -> None:
         self.bus.close()
 
-    def handle(self, request: Json, pid: int | None = None) -> Json:
-        """`pid` is the calling process, where that is known."""
+    def handle(self, request: Json, pid: int | None = None, door: Door | None = None) -> Json:
+        """`pid` is the calling process, where that is known. A request that came by a `door` is confined."""
+        return self.guarded(lambda: self._handle(request, pid, door or (Door() if request.get("confined") else None)))
+
+    def guarded(self, respond: Callable[[], Json]) -> Json:
+        """Turn any failure into a response, after one more try if the index was damaged."""
         try:
             try:
-                return self._handle(request, pid)
+                return respond()
             except sqlite3.Error as error:
                 if not index.is_damage(error):
                     raise
                 logger.warning("rebuilding the index: %s", error)
                 self.bus.rebuild()
-                return self._handle(request, pid)
+                return respond()
         except Exception as error:
             return protocol.failure(as_error(error))
 
@@ -65,12 +73,17 @@ class Committer:
         except (Error, RegistryError) as error:
             logger.warning("put off a registry change: %s", error)
 
-    def _handle(self, request: Json, pid: int | None) -> Json:
+    def _handle(self, request: Json, pid: int | None, door: Door | None) -> Json:
         name = request.get("op")
+        if door and str(name) not in confinement.ALLOWED:
+            raise confinement.refusal(str(name))
         operation = OPERATIONS.get(name) if isinstance(name, str) else None
         if operation is None:
             raise UsageError("unknown_request", f"This committer has no operation {str(name)[:40]!r}.")
-        call, arguments = Call(self, request.get("caller", {}), pid), operation.checked(request.get("args", {}))
+        caller, arguments = request.get("caller", {}), operation.checked(request.get("args", {}))
+        call = ConfinedCall(self, caller, door, pid) if door else Call(self, caller, pid)
+        if isinstance(call, ConfinedCall) and request.get("inherited"):
+            call.follow_process()
         self.bus.config.refresh()
         # A client that may not rely on a background process asks for the exchange to happen now.
         exchange = request.get("exchange") and operation.effect and self.syncer.remote
@@ -81,7 +94,7 @@ class Committer:
                 problem = NeedsAttention("sync_failed", f"Could not fetch, so newer mail may exist: {failure}")
             else:
                 self.chores()
-        response = {"result": operation.run(call, **arguments)}
+        response = {"result": call.run(operation, arguments)}
         if exchange and (operation.effect != "read" or not problem):
             try:
                 self.syncer.exchange(fetch_first=bool(problem))

@@ -1,5 +1,6 @@
 """The committer inside a command, for places where no background process may run."""
 
+import contextlib
 import logging
 import os
 import sqlite3
@@ -7,6 +8,7 @@ import time
 from dataclasses import replace
 
 from gitbus import protocol
+from gitbus.errors import Error
 from gitbus.format.records import WAKE_FAILED
 from gitbus.home import Home
 from gitbus.log.indexer import BITS, marks_on
@@ -32,7 +34,9 @@ def handle(home: Home, lock: int, request: Json) -> Json:
         os.close(lock)
         return protocol.failure(as_error(error))
     try:
+        _serve_mailboxes(committer)
         response = committer.handle(request, os.getpid())
+        _serve_mailboxes(committer)
         asked_for = committer.notifier.asked_for
         owed = asked_for + (_untried(committer) if request["op"] != "record_wakes" else [])
         _tidy_up(committer)
@@ -44,6 +48,13 @@ def handle(home: Home, lock: int, request: Json) -> Json:
         if asked_for:
             response["result"] = notifier.outcomes(asked_for, errors[: len(asked_for)])
     return response
+
+
+def _serve_mailboxes(committer: Committer) -> None:
+    """Before a command, so that it sees what scripts have left. After it, so that they see what it brought."""
+    if committer.mailboxes.serve_once() and committer.syncer.remote:
+        with contextlib.suppress(Error, OSError, sqlite3.Error):  # `status` shows it, and the next command pushes
+            committer.syncer.exchange(fetch_first=True)
 
 
 def _untried(committer: Committer) -> list[Due]:

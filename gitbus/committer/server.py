@@ -61,6 +61,7 @@ class Server:
             self._committer.bus.config.refresh()
         self._sync.start()
         self._committer.notifier.start()
+        self._committer.mailboxes.start()
         threading.Thread(target=self._tidy, name="upkeep", daemon=True).start()
         installed, replaced_ticks, next_tick = _identity(version.__file__), 0, 0.0
         try:
@@ -91,6 +92,7 @@ class Server:
         self._listener.close()
         self._sync.stop()
         self._committer.notifier.stop()
+        self._committer.mailboxes.stop()
         # The batch in progress finishes, and no other starts. Clients left waiting retry under their keys.
         self._committer.bus.lock.acquire()
         if at_home:

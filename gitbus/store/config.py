@@ -64,6 +64,7 @@ def _check(fields: Fields) -> None:
             raise agents.error(name, "an agent's name, in lower case")
         agent = agents.section(name)
         agent.optional("dir", os.path.isabs, "an absolute path")
+        agent.optional("mailbox", os.path.isabs, "an absolute path")
         if "notify" in agent.rest:
             notify = agent.section("notify")
             if notify.text("adapter") == "command":

@@ -26,8 +26,9 @@ def join(
     notify_command: str | None = None,
     wake: str | None = None,
     tmux: dict[str, str] | None = None,
+    mailbox: str | None = None,
 ) -> Json:
-    """What is not given stays as it was. An empty `notify_command` removes it."""
+    """What is not given stays as it was. An empty `notify_command` or `mailbox` removes it."""
     bus, name, runtime = call.bus, names.normalise(name), runtime and names.normalise(runtime)
     bus.require_member()
     known = bus.state.agents_by_name.get(name)
@@ -41,6 +42,10 @@ def join(
         settings.pop("notify", None)
         if notify := waking.chosen_wake(call, notify_command, wake, tmux):
             settings["notify"] = notify
+    if mailbox is not None:
+        settings.pop("mailbox", None)
+        if mailbox:
+            settings["mailbox"] = call.committer.mailboxes.prepare(name, mailbox)
 
     def wanted(agent: Agent) -> Agent:
         return replace(agent, runtime=runtime or agent.runtime, human=agent.human if human is None else human)
@@ -70,6 +75,7 @@ def join(
         call.committer.ledgers.change_registry(f"Join {name}@{bus.machine.name}", register)
     bus.config.set_agent(name, settings)
     call.committer.notifier.reconsider()
+    call.committer.mailboxes.reconsider()
     return describe(call, bus.state.agent(name))
 
 
@@ -93,6 +99,7 @@ def describe(call: Call, agent: Agent) -> Json:
         "human": agent.human,
         "runtime": agent.runtime,
         "dir": call.bus.config.agent(agent.name).get("dir") if local else None,
+        "mailbox": call.bus.config.agent(agent.name).get("mailbox") if local else None,
         "unread": queries.unread_count(call.bus, agent),
     }
 

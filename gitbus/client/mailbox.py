@@ -1,0 +1,143 @@
+"""Reaching the committer from a sandbox, through request files. The bus's home is only read."""
+
+import contextlib
+import errno
+import fcntl
+import json
+import os
+import time
+
+from gitbus import protocol, request_files
+from gitbus.errors import NotStored, Refused
+from gitbus.home import Home
+from gitbus.protocol import Json
+from gitbus.request_files import ANSWER, TAKEN, WAITING
+
+_ATTEMPTS = 3
+_PICK_UP_PATIENCE_S = 30.0
+_LONGEST_PAUSE_S = 0.05
+_OUTSIDE = "This sandbox keeps gitbus from the committer's socket"
+
+
+class _Unwritable(Exception):
+    pass
+
+
+class Courier:
+    def __init__(self, home: Home, bus_id: str) -> None:
+        self._home = home
+        self._prefix = request_files.prefix(bus_id)
+        self._agent: str | None = None  # who the committer has said that the caller is
+        self.repeated = False
+
+    def exchange(self, request: Json, timeout: float | None) -> Json:
+        """Only the committer decides who is calling. If that is not a mailbox's owner, it says who it is."""
+        self.repeated = False
+        if not self._committer_is_running():
+            raise self._no_committer()
+        caller, tried = request.get("caller", {}), list[str]()
+        name = self._agent or (caller.get("name") or caller.get("environment") or "").lower().lstrip("@")
+        boxes, cause = self._boxes(name, caller.get("cwd") or "/"), ""
+        while boxes:
+            tried.append(path := boxes.pop(0)["path"])
+            try:
+                response = self._deliver(path, protocol.to_line(request), timeout)
+            except _Unwritable as error:
+                cause = cause or f" {error}"
+                continue
+            if response.get("error", {}).get("code") != "wrong_mailbox":
+                return response
+            name = self._agent = response["error"]["agent"]
+            boxes, cause = [b for b in self._boxes(name, "/") if b["agent"] == name and b["path"] not in tried], ""
+        raise Refused(
+            "no_mailbox",
+            f"{_OUTSIDE}, and {name or 'the caller'} has no mailbox that it can write to.{cause} Outside the sandbox, "
+            f"run: gitbus join {name or 'NAME'} --runtime RUNTIME --dir WORKSPACE (or --mailbox DIR). "
+            "In a read-only sandbox, use the gitbus MCP tools.",
+        )
+
+    def _boxes(self, name: str, cwd: str) -> list[Json]:
+        """The likeliest first."""
+        try:
+            with open(self._home.file(request_files.LIST), "rb") as file:
+                boxes: list[Json] = json.load(file)
+        except (OSError, ValueError):
+            return []
+        return sorted(boxes, key=lambda box: (box["agent"] != name, -len(os.path.commonpath([cwd, box["path"]]))))
+
+    def _deliver(self, mailbox: str, request: bytes, timeout: float | None) -> Json:
+        for _ in range(_ATTEMPTS):
+            name = f"{self._prefix}{time.time_ns():016x}{os.urandom(4).hex()}"
+            stem = os.path.join(mailbox, request_files.DIRECTORY, name)
+            with contextlib.ExitStack() as cleanup:
+                cleanup.callback(_remove, f"{stem}.tmp")
+                try:
+                    _make_folders(mailbox)
+                    file = cleanup.enter_context(open(f"{stem}.tmp", "xb"))
+                    fcntl.flock(file, fcntl.LOCK_EX)
+                    file.write(request)
+                    file.flush()
+                    os.rename(file.name, stem + WAITING)
+                except OSError as error:
+                    problem = f"Cannot write in {mailbox}: {error.strerror}."
+                    if self.repeated or error.errno in (errno.ENOSPC, errno.EDQUOT):
+                        raise NotStored("storage_failed", problem) from None
+                    raise _Unwritable(problem) from None
+                cleanup.callback(_remove, stem + ANSWER)
+                cleanup.callback(_remove, stem + WAITING)
+                if response := self._await(stem, timeout):
+                    return response
+            self.repeated = True
+        raise NotStored("no_answer", f"Requests keep vanishing from {mailbox}. See {self._home.log}")
+
+    def _await(self, stem: str, timeout: float | None) -> Json | None:
+        """None if the request has vanished, as when `git clean` removes the mailbox."""
+        started, pause = time.monotonic(), 0.001
+        while True:
+            running = self._committer_is_running()
+            waiting = os.path.exists(stem + WAITING)
+            pending = waiting or os.path.exists(stem + TAKEN)
+            with contextlib.suppress(FileNotFoundError), open(stem + ANSWER, "rb") as file:
+                response: Json = json.load(file)
+                return response
+            if not pending:
+                return None
+            if not running:
+                if _remove(stem + WAITING) and not self.repeated:
+                    raise self._no_committer()
+                raise NotStored("no_answer", f"The committer stopped before it answered. {self._no_committer()}")
+            if time.monotonic() - started > (_PICK_UP_PATIENCE_S if waiting else timeout or float("inf")):
+                raise NotStored(
+                    "no_answer", f"No answer in {os.path.dirname(stem)}. Outside the sandbox: gitbus status"
+                )
+            time.sleep(pause)
+            pause = min(1.2 * pause, _LONGEST_PAUSE_S)
+
+    def _committer_is_running(self) -> bool:
+        try:
+            with open(self._home.lock, "rb") as lock:
+                return request_files.is_locked(lock.fileno())
+        except FileNotFoundError:
+            return False
+        except OSError:  # a sandbox may hide this too, and then only an answer tells
+            return True
+
+    def _no_committer(self) -> Refused:
+        advice = "Outside the sandbox, run: gitbus daemon start"
+        return Refused("no_committer", f"No committer is running, and none can start in this sandbox. {advice}")
+
+
+def _make_folders(mailbox: str) -> None:
+    """After `git clean`, but never the working directory itself."""
+    for folder in (os.path.dirname(mailbox), mailbox, os.path.join(mailbox, request_files.DIRECTORY)):
+        if not os.path.isdir(folder):
+            with contextlib.suppress(FileExistsError):
+                os.mkdir(folder, 0o700)
+
+
+def _remove(path: str) -> bool:
+    try:
+        os.unlink(path)
+    except OSError:
+        return False
+    return True

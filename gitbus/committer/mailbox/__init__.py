@@ -1,0 +1,5 @@
+"""Mail and requests as files, for scripts and for agents in sandboxes. Nothing in a mailbox is trusted."""
+
+from .service import Mailboxes
+
+__all__ = ["Mailboxes"]

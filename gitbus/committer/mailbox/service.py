@@ -1,0 +1,201 @@
+"""Which mailboxes there are, and when each is looked at."""
+
+import contextlib
+import json
+import logging
+import os
+import threading
+import time
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+from gitbus import request_files
+from gitbus.errors import Refused
+from gitbus.log.events import HELD
+from gitbus.store import durable
+from gitbus.store.folders import Folder, is_within
+from gitbus_registry import runtimes
+from gitbus_registry.errors import RegistryError
+from gitbus_registry.names import name_of
+
+from .. import workspace
+from ..confinement import Door
+from .duty import Box, Duty
+from .inbox import Inbox
+from .outbox import Outbox
+from .requests import HIDDEN, Requests
+
+if TYPE_CHECKING:
+    from ..core import Committer
+    from .watcher import Watcher
+
+logger = logging.getLogger(__name__)
+_RESCAN_S = 1.0
+# However many mailboxes there are, rescans take about this share of a core at most.
+_RESCAN_SHARE = 0.001
+_LONGEST_RESCAN_S = 10.0
+
+
+class Mailboxes:
+    def __init__(self, committer: "Committer") -> None:
+        self._committer = committer
+        self._bus = committer.bus
+        self._lock = threading.RLock()
+        self._running = False
+        self._watcher: Watcher | None = None
+        self._duties: dict[tuple[type[Duty], Box], Duty] = {}
+        self._inboxes: dict[str, Inbox] = {}
+        self._considered: tuple[object, ...] = ()
+        self._listed: bytes | None = None
+        self._bus_changed = False
+
+    def start(self) -> None:
+        self._running = True
+        self._bus.events.listeners.append(self._on_change)
+        self.reconsider()
+        threading.Thread(target=self._keep_rescanning, name="mailboxes", daemon=True).start()
+
+    def stop(self) -> None:
+        self._running = False
+        for duty in self._duties.values():
+            duty.retired = True
+
+    def reconsider(self) -> None:
+        """Follow a change to an agent's settings or sessions. New mailboxes exist when this returns."""
+        with self._lock:
+            self._considered = self._sources()
+            wanted, old = list(self._wanted()), self._duties
+            self._duties = {key: old.get(key) or key[0](self._committer, key[1]) for key in wanted}
+            self._inboxes = {duty.box.agent: duty for duty in self._duties.values() if isinstance(duty, Inbox)}
+            for key in old.keys() - self._duties.keys():
+                old[key].retired = True
+                if self._watcher:
+                    self._watcher.forget(old[key])
+            for key in self._duties.keys() - old.keys():
+                with contextlib.suppress(OSError), self._duties[key].open() as root:  # its first attempt reports it
+                    self._duties[key].prepare(root)
+                if self._running:
+                    self._attend(self._duties[key])
+            self._publish()
+
+    def prepare(self, name: str, path: str) -> str:
+        """Check a directory that `join` was given, and make it. Returns the path to remember."""
+        try:
+            path = os.path.realpath(path)
+            if is_within(path, self._bus.home.path):
+                raise Refused("bad_directory", "A mailbox cannot be in the bus's home, which holds its keys.")
+            for agent in self._bus.local_agents():
+                taken = self._bus.config.agent(agent.name).get("mailbox")
+                if agent.name != name and taken and (is_within(path, taken) or is_within(taken, path)):
+                    raise Refused("taken", f"{taken} is the mailbox of {agent.name}. Choose a separate directory.")
+            os.makedirs(path, exist_ok=True)
+            for folder in (Outbox.watched, Inbox.watched):
+                Folder.at(os.path.join(path, folder), create_below=path).close()
+        except (OSError, ValueError) as error:
+            cause = f"{error.filename}: {error.strerror}" if isinstance(error, OSError) else error
+            raise Refused("bad_directory", f"Cannot make a mailbox: {cause}. Check --mailbox.") from None
+        return path
+
+    def serve_once(self) -> bool:
+        """For a committer inside a command. Returns whether anything was added to the bus."""
+        with contextlib.suppress(RegistryError):  # the command reports it
+            self._bus.config.refresh()
+        if not any(self._bus.config.agent(agent.name).get("mailbox") for agent in self._bus.local_agents()):
+            return False
+        self.reconsider()
+        duties = [duty for kind in (Outbox, Inbox) for duty in self._duties.values() if isinstance(duty, kind)]
+        for duty in duties:
+            duty.stored = False
+            duty.attempt()
+        return any(duty.stored for duty in duties)
+
+    def problems(self) -> dict[str, str]:
+        """By agent. A working directory that is gone altogether is nobody's problem."""
+        return {
+            name_of(duty.box.agent): duty.problem
+            for duty in self._duties.values()
+            if duty.problem and (not isinstance(duty, Requests) or os.path.isdir(duty.box.anchor))
+        }
+
+    def _sources(self) -> tuple[object, ...]:
+        """Each of these is replaced when it changes."""
+        return self._bus.state, self._bus.config.document or None, self._bus.sessions.bindings
+
+    def _wanted(self) -> Iterator[tuple[type[Duty], Box]]:
+        agents = self._bus.local_agents() if self._bus.is_member else []
+        sandboxed = set(filter(_has_sandbox, {name for agent in agents for name in self._runtimes(agent.id)}))
+        for agent in agents:
+            settings = self._bus.config.agent(agent.name)
+            if mailbox := settings.get("mailbox"):
+                box = Box(agent.id, mailbox, os.path.dirname(mailbox), Door(agent.id, settings.get("dir", mailbox)))
+                yield from ((kind, box) for kind in (Outbox, Inbox, Requests))
+            if not agent.human and sandboxed & self._runtimes(agent.id):
+                for directory in workspace.directories(self._bus, agent):
+                    path = os.path.join(directory, HIDDEN, agent.name)
+                    if path != mailbox and not is_within(path, self._bus.home.path):
+                        yield Requests, Box(agent.id, path, directory, Door(agent.id, directory))
+
+    def _runtimes(self, agent: str) -> set[str]:
+        named = (self._bus.state.agents[agent].runtime, *(b.runtime for b in self._bus.sessions.live(agent)))
+        return set(filter(None, named))
+
+    def _publish(self) -> None:
+        boxes = [{"agent": name_of(box.agent), "path": box.path} for kind, box in self._duties if kind is Requests]
+        if self._running and (listed := json.dumps(boxes).encode()) != self._listed:
+            try:
+                if boxes:
+                    durable.save(self._bus.home.file(request_files.LIST), listed)
+                else:
+                    durable.remove(self._bus.home.file(request_files.LIST))
+                self._listed = listed
+            except OSError as error:
+                logger.warning("could not list the mailboxes: %s", error)
+                self._considered = ()
+
+    def _on_change(self, topics: set[str]) -> None:
+        self._bus_changed = True
+        if inboxes := self._inboxes:
+            for agent in inboxes if HELD in topics else topics & inboxes.keys():
+                inboxes[agent].poke()
+
+    def _attend(self, duty: Duty) -> None:
+        if not self._watcher:
+            from .watcher import Watcher
+
+            self._watcher = Watcher()
+        self._watcher.watch(duty)
+        duty.poke()
+
+    def _keep_rescanning(self) -> None:
+        pause = _RESCAN_S
+        while self._running:
+            time.sleep(pause)
+            try:
+                pause = min(max(_RESCAN_S, self._rescan() / _RESCAN_SHARE), _LONGEST_RESCAN_S)
+            except Exception:
+                logger.exception("could not rescan the mailboxes")
+                pause = _LONGEST_RESCAN_S
+
+    def _rescan(self) -> float:
+        """Returns the processor time that finding no change would have cost."""
+        with contextlib.suppress(RegistryError):  # every request reports it
+            self._bus.config.refresh()
+        with self._lock:
+            if list(map(id, self._sources())) != list(map(id, self._considered)):
+                self.reconsider()
+            started = time.thread_time()
+            changed = [duty for duty in self._duties.values() if duty.has_changed()]
+            cost_s = time.thread_time() - started
+            if self._bus_changed:  # mail may have been read by another door
+                self._bus_changed = False
+                changed += [inbox for inbox in self._inboxes.values() if inbox.has_mail]
+            for duty in changed if self._running else ():
+                self._attend(duty)
+        return cost_s
+
+
+def _has_sandbox(runtime: str) -> bool:
+    try:
+        return runtimes.load(runtime).sandbox
+    except RegistryError:  # `runtimes` and `doctor` report it
+        return False
