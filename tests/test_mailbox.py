@@ -4,6 +4,7 @@ import json
 import os
 
 import pytest
+
 from harness import bodies, eventually
 from mailboxes import Mailbox
 
@@ -124,7 +125,7 @@ def test_a_conversation_is_one_thread_and_cannot_escape_the_hop_cap(solo, alice,
     assert bob.receive(6)[-1]["conversation"] == "plan/7"
     bob.drop({"to": "carol", "body": "c", "conversation": "plan/7", "hops": 0})
     thread = eventually(lambda: solo.client().thread(answer["id"])[7:] and solo.client().thread(answer["id"]))
-    assert [(m.hops, m.state) for m in thread[5:]] == [(2, "delivered"), (3, "delivered"), (4, "held")]
+    assert [(m.hops, m.state) for m in thread[5:]] == [(2, "answered"), (3, "answered"), (4, "held")]
     assert len(solo.client("bob").inbox()) == 6
 
 

@@ -105,7 +105,8 @@ class ConfinedCall(Call):
         owner = self.identity.require_owner(self.identity.named(name))
         workspace = self.workspace()
         for held in filter(None, map(self.bus.sessions.bindings.get, self.caller.sessions.values())):
-            if held.agent != owner.id and not workspace.holds(held.directory or "/"):
+            place = held.directory or self.bus.config.agent(name_of(held.agent)).get("dir", "/")
+            if held.agent != owner.id and not workspace.holds(place):
                 message = f"That session is {name_of(held.agent)}, outside the workspace of {owner.name}."
                 raise Refused("not_allowed", f"{message} Run gitbus bind outside the sandbox.")
         # A session's directory becomes part of the workspace, so the caller does not get to choose it.

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING
 from gitbus import request_files
 from gitbus.errors import Refused
 from gitbus.log.events import HELD
+from gitbus.protocol import Json
 from gitbus.store import durable
 from gitbus.store.folders import Folder, is_within
 from gitbus_registry import runtimes
@@ -20,6 +21,7 @@ from gitbus_registry.names import name_of
 
 from .. import workspace
 from ..confinement import Door
+from ..ops.status import finding
 from .duty import Box, Duty
 from .inbox import Inbox
 from .outbox import Outbox
@@ -63,7 +65,10 @@ class Mailboxes:
     def reconsider(self) -> None:
         """Follow a change to an agent's settings or sessions. New mailboxes exist when this returns."""
         with self._lock:
-            self._considered = self._sources()
+            sources = self._sources()
+            if list(map(id, sources)) == list(map(id, self._considered)):
+                return
+            self._considered = sources
             wanted, old = list(self._wanted()), self._duties
             self._duties = {key: old.get(key) or key[0](self._committer, key[1]) for key in wanted}
             self._inboxes = {duty.box.agent: duty for duty in self._duties.values() if isinstance(duty, Inbox)}
@@ -109,13 +114,16 @@ class Mailboxes:
             duty.attempt()
         return any(duty.stored for duty in duties)
 
-    def problems(self) -> dict[str, str]:
-        """By agent. A working directory that is gone altogether is nobody's problem."""
-        return {
-            name_of(duty.box.agent): duty.problem
+    def findings(self) -> Iterator[Json]:
+        """One for each mailbox that is held up. A working directory that is gone altogether is nobody's problem."""
+        stuck = {
+            duty.box: duty.problem
             for duty in self._duties.values()
             if duty.problem and (not isinstance(duty, Requests) or os.path.isdir(duty.box.anchor))
         }
+        for box, problem in stuck.items():
+            message = f"The mailbox of {name_of(box.agent)} is held up: {problem.rstrip('.')}."
+            yield finding("mailbox", message, "Its files are kept, and it carries on once that is put right.")
 
     def _sources(self) -> tuple[object, ...]:
         """Each of these is replaced when it changes."""
@@ -181,8 +189,7 @@ class Mailboxes:
         with contextlib.suppress(RegistryError):  # every request reports it
             self._bus.config.refresh()
         with self._lock:
-            if list(map(id, self._sources())) != list(map(id, self._considered)):
-                self.reconsider()
+            self.reconsider()
             started = time.thread_time()
             changed = [duty for duty in self._duties.values() if duty.has_changed()]
             cost_s = time.thread_time() - started
