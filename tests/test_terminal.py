@@ -60,6 +60,7 @@ def screen(machine, *words, exit=0, **options):
 
 def test_a_terminal_gets_colour_and_a_pipe_or_no_color_does_not(solo):
     [sent] = solo.client("alice").send("bob", "# Plan\nThis is **important**.\n```python\nreturn 1\n```")
+    solo.run("search", "plan")  # the first may be slow enough to say so
     for words in (["log", "--no-pager"], ["search", "plan", "--no-pager"], ["agents"], ["machines"], ["status"]):
         coloured = screen(solo, *words)
         assert STYLE.search(coloured), words

@@ -2,6 +2,7 @@
 
 import itertools
 import os
+import threading
 from collections.abc import Iterable
 from typing import Any
 
@@ -13,6 +14,7 @@ from gitbus.protocol import Json
 from . import output
 from .options import filter_options, ignored_as_option, json_option, limit_option, session
 
+_SLOW_SEARCH_S = 4
 _pager_option = click.option("--no-pager", is_flag=True, help="On a terminal, print without a pager.")
 
 
@@ -107,7 +109,13 @@ def search(query: tuple[str, ...], name: str | None, limit: int | None, no_pager
     """
     if len(query) > 1 and (option := next((word for word in query if word.startswith("--")), None)):
         raise click.UsageError(f"No such option: {plain.safe(option)}. To search for it, quote the whole query.")
-    found = session().call("search", query=" ".join(query), name=name, limit=limit, **filters)
+    notice = threading.Timer(_SLOW_SEARCH_S, output.warn, ["Still searching. New mail is indexed first, once."])
+    if output.is_styled(2):
+        notice.start()
+    try:
+        found = session().call("search", query=" ".join(query), name=name, limit=limit, **filters)
+    finally:
+        notice.cancel()
     _print(found, no_pager, if_none="No messages hold all of that. Try fewer words, or the start of one: 'auth*'")
 
 

@@ -8,6 +8,7 @@ bar, so no body can pass for a header.
 import re
 import zlib
 from collections.abc import Iterator, Sequence
+from functools import cache, partial
 
 from markdown_it import MarkdownIt
 from rich.text import Text
@@ -32,16 +33,17 @@ _INLINE = re.compile(
 
 def message(mail: Json, first: str = "", rest: str = "") -> str:
     """`first` goes before the header, and `rest` before every other row."""
-    rows = _rows(_header(mail), f"{first}● ", f"{rest}  ")
+    wrapped = partial(_rows, terminal.width())
+    rows = wrapped(_header(mail), f"{first}● ", f"{rest}  ")
     if mail.get("imported"):
-        rows += _rows(literal(plain.origin(mail), "yellow"), f"{rest}┆ ")
+        rows += wrapped(literal(plain.origin(mail), "yellow"), f"{rest}┆ ")
     if plain.has_own_subject(mail):
-        rows += _rows(literal(mail["subject"], "bold"), f"{rest}┆ ")
+        rows += wrapped(literal(mail["subject"], "bold"), f"{rest}┆ ")
     for line in _body(mail["body"]):
-        rows += _rows(line, f"{rest}┃ ")
+        rows += wrapped(line, f"{rest}┃ ")
     for item in mail["attachments"]:
-        rows += _rows(literal(f"attached: {item['name']} ({item['size']:,} bytes)", "dim"), f"{rest}┆ ")
-    return terminal.rendered(Text("\n").join([*rows, Text(rest.rstrip(), "dim")]), soft_wrap=True)
+        rows += wrapped(literal(f"attached: {item['name']} ({item['size']:,} bytes)", "dim"), f"{rest}┆ ")
+    return "\n".join([*rows, _margin(rest.rstrip()), ""])
 
 
 def tree(messages: Sequence[Json]) -> Iterator[str]:
@@ -77,9 +79,16 @@ def _name(name: str) -> Text:
     return literal(name, f"bold {_NAME_COLOURS[zlib.crc32(name.encode()) % len(_NAME_COLOURS)]}")
 
 
-def _rows(text: Text, first: str, later: str | None = None) -> list[Text]:
-    wrapped = text.wrap(terminal.console(), terminal.width() - len(first), overflow="fold", tab_size=4)
-    return [Text.assemble((later or first if number else first, "dim"), row) for number, row in enumerate(wrapped)]
+def _rows(width: int, text: Text, first: str, later: str | None = None) -> list[str]:
+    room = width - len(first)
+    fits = text.cell_len <= room and "\t" not in text.plain
+    wrapped = [text] if fits else text.wrap(terminal.console(), room, overflow="fold", tab_size=4)
+    return [_margin(later or first if number else first) + terminal.row(row) for number, row in enumerate(wrapped)]
+
+
+@cache
+def _margin(lines: str) -> str:
+    return terminal.row(Text(lines, "dim"))
 
 
 def _body(body: str) -> list[Text]:

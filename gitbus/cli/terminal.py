@@ -43,10 +43,19 @@ def literal(text: object, style: str = "") -> Text:
     return Text(visible(str(text)), style)
 
 
-def rendered(*parts: RenderableType, soft_wrap: bool = False) -> str:
+def row(text: Text) -> str:
+    """One row that fits already. Most have no style, and a body may have a million."""
+    if not text.spans and not text.style:
+        return text.plain
+    with console().capture() as captured:
+        console().print(text, soft_wrap=True, end="")
+    return captured.get()
+
+
+def _rendered(*parts: RenderableType) -> str:
     with console().capture() as captured:
         for part in parts:
-            console().print(part, soft_wrap=soft_wrap)
+            console().print(part)
     return captured.get()
 
 
@@ -61,7 +70,7 @@ def table(heading: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
     grid = Table(*columns, box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
     for name, *cells in rows:
         grid.add_row(literal(name, "bold cyan"), *(literal(cell, "dim" * (cell in ("-", "0"))) for cell in cells))
-    return rendered(grid)
+    return _rendered(grid)
 
 
 def status(rows: Iterable[tuple[str, object]], findings: Sequence[Json], held: int) -> str:
@@ -71,7 +80,7 @@ def status(rows: Iterable[tuple[str, object]], findings: Sequence[Json], held: i
     verdicts = [literal(f"! {f['message']}", "red") + literal(f"\n  {f['remedy']}", "default") for f in findings]
     if held:
         verdicts.append(Text("Held mail waits for a human. As one, run: gitbus inbox", "yellow"))
-    return rendered(grid, *(verdicts or [Text("Nothing needs attention.", "green")]))
+    return _rendered(grid, *(verdicts or [Text("Nothing needs attention.", "green")]))
 
 
 @contextmanager

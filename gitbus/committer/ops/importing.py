@@ -126,12 +126,15 @@ def _store(call: Call, importer: Agent, messages: list[tuple[Message, list[str]]
     # Asked again, since the registry may have changed while this was queued.
     call.bus.state.branch_for(messages[0][0].to)
     routing = addressing.route(messages[0][0], importer, call.bus.state)
+    firsts: dict[str, tuple[str] | None] = {}  # finding the first of a conversation reads all of it
     for message, follows in messages:
         db = batch.index.db
         if _is_among(call, message, db.execute(_WITH_KEY, (message.channel, message.key)).fetchall(), batch):
             continue
         for prefix in follows:
-            if found := db.execute(_FIRST_WITH_PREFIX, (message.channel, _KEY_PREFIX + prefix)).fetchone():
+            scope = (message.channel, _KEY_PREFIX + prefix)
+            firsts[prefix] = firsts.get(prefix) or db.execute(_FIRST_WITH_PREFIX, scope).fetchone()
+            if found := firsts[prefix]:
                 cause = views.load(batch, found[0])
                 message.in_reply_to, message.thread = found[0], cause.thread or found[0]
                 message.hops = addressing.hops_after(cause.hops, importer)
