@@ -11,6 +11,7 @@ from gitbus.errors import UsageError
 from gitbus.protocol import Json
 
 from .session import Session, new_key, split_addresses
+from .work import Work
 
 Path = str | os.PathLike[str]
 # Empty, these are mistakes for the committer to name, not requests for a default.
@@ -54,7 +55,7 @@ class Message:
 _JSON_FIELDS = ["from" if field.name == "sender" else field.name for field in dataclasses.fields(Message)][:-1]
 
 
-class Client:
+class Client(Work):
     """One connection to a bus, as one agent. Threads may share it, but their calls then take turns."""
 
     def __init__(self, agent: str | None = None, home: Path | None = None) -> None:

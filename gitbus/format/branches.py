@@ -22,6 +22,17 @@ def lane(machine: str, channel: str) -> str:
     return f"{LANES}/{machine}/{channel}"
 
 
+def fork_lane(machine: str, ledger: str) -> str:
+    """It has as many parts as a channel's lane, so that a hub lets it be deleted."""
+    return lane(machine, f"fork/{ledger}")
+
+
+def forked_ledger(branch: str) -> str | None:
+    """The ledger of which this branch holds one machine's side."""
+    parts = branch.split("/")
+    return parts[3] if len(parts) == 4 and parts[::2] == [LANES, "fork"] and parts[3] in LEDGERS else None
+
+
 def channel_of(branch: str) -> str | None:
     """The channel whose commits a channel or lane branch carries."""
     if branch.startswith(f"{LANES}/"):

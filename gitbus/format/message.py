@@ -18,11 +18,12 @@ from .trailers import COMMIT_ID, NUMBER, Trailers
 
 EXPECTS_ANSWER = ("request", "query", "propose")
 ENDS_EXCHANGE = ("inform", "done")
-ACTS = (*EXPECTS_ANSWER, "agree", "refuse", *ENDS_EXCHANGE)
+LEAVES_OPEN = "agree"  # a reply with any other act answers
+ACTS = (*EXPECTS_ANSWER, LEAVES_OPEN, "refuse", *ENDS_EXCHANGE)
 MAX_ATTACHMENTS = 32
 MAX_KEY_CHARACTERS = 200
 # Optional single-valued trailers that hold free text.
-LABELS = ("Task", "Runtime", "Claim", "Notice", "Imported-From", "Imported-To", "Imported-Date")
+LABELS = ("Task", "Runtime", "Claim", "Quiet", "Notice", "Imported-From", "Imported-To", "Imported-Date")
 
 _ACT = re.compile(r"[a-z][a-z-]{0,31}")
 _TRUE = re.compile("true")
@@ -60,6 +61,10 @@ class Message:
     @property
     def imported(self) -> bool:
         return "Imported-From" in self.labels
+
+    @property
+    def is_task(self) -> bool:
+        return "Task" in self.labels and self.act == "request" and not self.in_reply_to and not self.imported
 
     def digest(self) -> str:
         """Equal for two messages that say the same thing, whenever they were written."""

@@ -35,8 +35,8 @@ def receipts_text(branch: str, registry: str, marks: Sequence[Mark]) -> bytes:
     return trailers.join(_RECEIPTS_HEAD + lines, [("Channel", branch), ("Registry", registry)])
 
 
-def ledger_text(branch: str, subject: str, registry: str | None = None) -> bytes:
-    return trailers.join(subject[:200].encode("ascii", "replace"), [("Channel", branch), ("Registry", registry)])
+def ledger_text(branch: str, subject: str, more: Sequence[tuple[str, object]] = ()) -> bytes:
+    return trailers.join(subject[:200].encode("ascii", "replace"), [("Channel", branch), *more])
 
 
 def check_merge(found: Trailers) -> None:

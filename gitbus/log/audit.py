@@ -8,9 +8,10 @@ from typing import TypeVar
 
 from gitbus.errors import Refused
 from gitbus.format import Invalid, branches, objects, order
-from gitbus.format.branches import REGISTRY
+from gitbus.format.branches import LEASES, REGISTRY
 from gitbus.protocol import Json
 from gitbus.store.repository import Repository
+from gitbus.trust import leases
 from gitbus.trust.judge import Judge
 from gitbus.trust.ledger import Ledger
 from gitbus.trust.registry import registry_ledger
@@ -85,12 +86,12 @@ def audit(path: str, bus_id: str | None) -> Json:
             branch = name.removeprefix(place)
             tips.setdefault(branches.channel_of(branch) or branch, []).append(tip)
     for branch in sorted(tips):
-        is_fork_side = branch.startswith(f"{branches.LANES}/") and branch.endswith(f"/fork/{REGISTRY}")
-        if branch.startswith(_MAIL_FOLDERS) and not (branches.is_channel(branch) or is_fork_side):
+        if branch.startswith(_MAIL_FOLDERS) and not (branches.is_channel(branch) or branches.forked_ledger(branch)):
             findings.append(_finding(tips[branch][0], branch, "stray_branch: it is named like mail, but is not read"))
     registry = registry_ledger(store, first)
     registry.adopt(first, registry.examine(first))
     count = _audit_registry(store, registry, tips[REGISTRY], findings)
+    count += _audit_leases(store, Judge(store, registry), tips.get(LEASES, []), findings)
     count += _audit_channels(store, Judge(store, registry), tips, findings)
     return {"ok": not findings, "bus": first, "commits": count, "findings": findings}
 
@@ -115,6 +116,31 @@ def _audit_registry(store: _Store, registry: Ledger[State], tips: list[str], fin
             findings.append(_finding(tip, REGISTRY, "ledger_forked: an admin must run gitbus repair"))
     findings += [_finding(commit, REGISTRY, record.reason) for commit, record in found.items() if record.reason]
     return len(found)
+
+
+def _audit_leases(store: _Store, judge: Judge, tips: list[str], findings: list[Json]) -> int:
+    def parents(commit: str) -> tuple[str, ...]:
+        return objects.parents_of(store.require(commit, "commit"))
+
+    damaged: dict[str, str] = {}
+    histories = {tip: set(store.history([tip], damaged)) for tip in tips}
+    findings += [_finding(commit, LEASES, reason) for commit, reason in damaged.items()]
+    latest = [tip for tip in histories if not any(tip in history for t, history in histories.items() if t != tip)]
+    findings += [_finding(tip, LEASES, "ledger_forked: an admin must run gitbus repair") for tip in latest[1:]]
+    reasons: dict[str, str | None] = {}
+    for tip in latest if not damaged else ():
+        main_line = leases.main_line(tip, parents)
+        tasks: dict[tuple[str, str, str], leases.Standing] = {}
+        for commit in leases.in_order(tip, parents, lambda _: False):
+            judged = leases.judge_alone(store, judge, commit)
+            reasons[commit] = judged.reason
+            try:
+                if (change := judged.change) and change.task:
+                    tasks[change.about] = leases.apply(tasks.get(change.about, leases.Standing()), judged)
+            except Invalid as invalid:
+                reasons[commit] = str(invalid) if commit in main_line else None
+    findings += [_finding(commit, LEASES, reason) for commit, reason in reasons.items() if reason]
+    return len(reasons)
 
 
 def _audit_channels(store: _Store, judge: Judge, tips: Mapping[str, list[str]], findings: list[Json]) -> int:

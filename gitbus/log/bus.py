@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from gitbus.errors import Refused
+from gitbus.format.branches import LEASES, REGISTRY
 from gitbus.format.objects import Signer
 from gitbus.home import Home
 from gitbus.store import index
@@ -41,7 +42,7 @@ class Bus:
     generation: str  # changes whenever the index is rebuilt
     clock: int
     branches: Mapping[str, Branch]
-    ledgers: Mapping[str, Ledger[Any]]
+    leases_tip: str | None
     registry: Ledger[State]
     registry_head: str
     state: State
@@ -113,6 +114,14 @@ class Bus:
         if signer.key.public in self.ending_keys:
             raise KeyChanging(holder.name)
         return signer
+
+    @property
+    def ledgers(self) -> Mapping[str, Ledger[State]]:
+        """Those whose verdicts are in memory. The verdicts on `leases` are in the index."""
+        return {REGISTRY: self.registry}
+
+    def ledger_tips(self) -> dict[str, str | None]:
+        return {REGISTRY: self.registry.tip, LEASES: self.leases_tip}
 
     def judge(self) -> Judge:
         return Judge(self.repository, self.registry)

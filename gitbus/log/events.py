@@ -7,6 +7,7 @@ from contextlib import contextmanager
 ANYTHING = "*"
 REGISTRY_CHANGED = "*registry"
 HELD = "*held"
+LEASES_CHANGED = "*leases"
 
 
 class Events:

@@ -5,9 +5,10 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from gitbus.format import order, records
-from gitbus.format.message import EXPECTS_ANSWER, Message
+from gitbus.format.message import EXPECTS_ANSWER, LEAVES_OPEN, Message
 from gitbus.format.records import Mark
 from gitbus.trust.judge import Verdict
+from gitbus.trust.leases import CLAIMED, FINAL
 
 from .events import HELD
 
@@ -30,6 +31,7 @@ _LAST_ARRIVAL = (
     "UNION ALL SELECT value FROM meta WHERE name = 'arrival')"
 )
 _AGENT_AND_MESSAGE = "agent = ? AND seq IN (SELECT seq FROM commits WHERE id = ?)"
+_ANSWERS = f"act != '{LEAVES_OPEN}' AND arrival IS NOT NULL"
 _NO_MESSAGE = (None,) * 11
 
 
@@ -114,7 +116,10 @@ class Indexer:
                 self.topics.add(recipient.id)
                 if message.act in EXPECTS_ANSWER:
                     self._waiting[_UNANSWERED].append((recipient.id, seq))
-            if cause and message.act != "agree":
+            if message.is_task:
+                self.db.execute("INSERT OR REPLACE INTO tasks VALUES (?, ?, 0)", (seq, message.labels.get("Runtime")))
+                follow_claim(self.db, verdict.id)
+            if cause and message.act != LEAVES_OPEN:
                 self.db.execute(f"DELETE FROM unanswered WHERE {_AGENT_AND_MESSAGE}", (sender.id, cause))
             if held:
                 self.topics.add(HELD)
@@ -137,8 +142,8 @@ class Indexer:
 
     def _hide(self, seq: int) -> None:
         self.db.execute("UPDATE commits SET arrival = NULL, held = NULL WHERE seq = ?", (seq,))
-        self.db.execute("DELETE FROM unread WHERE seq = ?", (seq,))
-        self.db.execute("DELETE FROM unanswered WHERE seq = ?", (seq,))
+        for table in ("unread", "unanswered", "tasks"):
+            self.db.execute(f"DELETE FROM {table} WHERE seq = ?", (seq,))
 
     def mark_synced(self, branch: str, tips: Iterable[str]) -> None:
         stack = list(tips)
@@ -195,7 +200,7 @@ class Indexer:
         return True
 
     def _apply_what_came_first(self, message: str, position: int) -> None:
-        replies = "SELECT seq, position, sender, act != 'agree' AND arrival NOT NULL FROM commits WHERE cause = ?"
+        replies = f"SELECT seq, position, sender, {_ANSWERS} FROM commits WHERE cause = ?"
         for seq, reply_position, sender, answers in self.db.execute(replies, (message,)).fetchall():
             if reply_position <= position:
                 self._reorder_from.append(seq)
@@ -237,5 +242,18 @@ def marks_on(db: sqlite3.Connection, message: str) -> dict[str, int]:
 
 
 def answerers(db: sqlite3.Connection, message: str) -> set[str]:
-    query = "SELECT sender FROM commits WHERE cause = ? AND act != 'agree' AND arrival IS NOT NULL"
+    query = f"SELECT sender FROM commits WHERE cause = ? AND {_ANSWERS}"
     return {sender for (sender,) in db.execute(query, (message,))}
+
+
+def follow_claim(db: sqlite3.Connection, task: str) -> None:
+    """Once a task has been claimed, it is an open request of its holder's at most."""
+    query = (
+        "SELECT seq, state, holder FROM claims JOIN commits ON (id, branch, sender) = (task, queue, submitter) "
+        "WHERE task = ? AND seq IN (SELECT seq FROM tasks)"
+    )
+    for seq, state, holder in db.execute(query, (task,)).fetchall():
+        db.execute("UPDATE tasks SET finished = ? WHERE seq = ?", (state in FINAL, seq))
+        db.execute("DELETE FROM unanswered WHERE seq = ?", (seq,))
+        if state == CLAIMED and holder not in answerers(db, task):
+            db.execute(_UNANSWERED, (holder, seq))

@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from gitbus.format import Invalid, order
 from gitbus.format.branches import REGISTRY
@@ -14,6 +14,7 @@ from gitbus.trust.ledger import Ledger, Record
 from gitbus_registry.entries import Accepted
 from gitbus_registry.state import ALLOWED_SIGNERS, State
 
+from . import leases
 from .events import REGISTRY_CHANGED
 from .indexer import short_key
 
@@ -23,7 +24,24 @@ if TYPE_CHECKING:
 logger = logging.getLogger(__name__)
 
 
-def adopt(bus: "Bus", ledger: Ledger[Any], tip: str, found: Mapping[str, Record]) -> None:
+def holds(bus: "Bus", branch: str, commit: str) -> bool:
+    return commit in bus.registry.records if branch == REGISTRY else leases.holds(bus, commit)
+
+
+def follow(bus: "Bus", branch: str, tip: str, absent_at: float = 0) -> bool:
+    """Take in a ledger's commits up to `tip`. Returns False, with nothing changed, if that is a fork."""
+    if holds(bus, branch, tip):
+        return True
+    if branch != REGISTRY:
+        return leases.advance(bus, tip, absent_at)
+    registry = bus.registry
+    found = registry.examine(tip)
+    if continues := registry.continues(tip, found):
+        adopt(bus, registry, tip, found)
+    return continues
+
+
+def adopt(bus: "Bus", ledger: Ledger[State], tip: str, found: Mapping[str, Record]) -> None:
     with bus.lock:
         before, advanced = ledger.head, tip != ledger.tip
         if bus.repository.ref(HEADS + ledger.branch) != tip:
@@ -34,20 +52,18 @@ def adopt(bus: "Bus", ledger: Ledger[Any], tip: str, found: Mapping[str, Record]
             bus.db.executemany("INSERT OR REPLACE INTO ledger VALUES (?, ?, ?, ?, ?)", rows)
             if advanced:
                 bus.db.execute("INSERT OR REPLACE INTO branches VALUES (?1, ?2, ?2)", (ledger.branch, tip))
-            bus.ledgers = {**getattr(bus, "ledgers", {}), ledger.branch: ledger}
-            if ledger.branch == REGISTRY:
-                _use_registry(bus, ledger)
-                if before and advanced and _disowns_indexed_commits(bus, ledger.state_at(before)):
-                    logger.warning("rebuilding the index: a key has ended without some of its commits")
-                    return bus.rebuild()
+            _use_registry(bus, ledger)
+            if before and advanced and _disowns_indexed_commits(bus, ledger.state_at(before)):
+                logger.warning("rebuilding the index: a key has ended without some of its commits")
+                return bus.rebuild()
             bus.db.execute("COMMIT")
-        bus.events.publish([REGISTRY_CHANGED] if ledger.branch == REGISTRY else [])
+        bus.events.publish([REGISTRY_CHANGED])
 
 
 def last_commits(bus: "Bus", public: str) -> Accepted:
     """By branch, the fewest commits whose history holds everything valid that this key signed."""
     signed: dict[str, list[str]] = {}
-    query = "SELECT branch, id FROM commits WHERE signer = ? ORDER BY seq DESC"
+    query = "SELECT branch, id FROM judged WHERE signer = ? ORDER BY seq DESC"
     for branch, commit in bus.query(query, (short_key(public),)):
         signed.setdefault(branch, []).append(commit)
     accepted = {}
@@ -76,7 +92,7 @@ def _disowns_indexed_commits(bus: "Bus", before: State) -> bool:
     judge = Judge(bus.repository, bus.registry)
     for public, (_, key) in before.keys.items():
         if key.accepted != bus.state.keys[public][1].accepted:
-            signed = bus.db.execute("SELECT branch, id FROM commits WHERE signer = ?", (short_key(public),))
+            signed = bus.db.execute("SELECT branch, id FROM judged WHERE signer = ?", (short_key(public),))
             try:
                 for branch, commit in signed.fetchall():
                     judge.check_not_disowned(branch, commit, public)

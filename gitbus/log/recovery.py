@@ -1,15 +1,16 @@
 """Reconciles the index with git: at start, after a failed write, and when a ref was moved from outside."""
 
 import logging
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from gitbus.errors import Refused
 from gitbus.format import branches
 from gitbus.store.repository import HEADS
 from gitbus.trust.ledger import Ledger, Record
 from gitbus.trust.registry import registry_ledger
+from gitbus_registry.state import State
 
-from . import intake, ledgers
+from . import intake, leases, ledgers
 from .batch import NO_BRANCH, Branch
 
 if TYPE_CHECKING:
@@ -39,13 +40,23 @@ def load(bus: "Bus") -> None:
         name: Branch(indexed.get(name, NO_BRANCH).heads, on_disk.get(name))
         for name in filter(branches.is_channel, indexed.keys() | on_disk.keys())
     }
+    bus.leases_tip = indexed.get(branches.LEASES, NO_BRANCH).ref
     registry = registry_ledger(bus.repository, bus.id)
-    _load_ledger(bus, registry, indexed.get(registry.branch, NO_BRANCH).ref, on_disk.get(registry.branch))
+    _load_registry(bus, registry, indexed.get(registry.branch, NO_BRANCH).ref, on_disk.get(registry.branch))
     if bus.generation == meta["generation"]:  # otherwise an ended key has just caused a rebuild
         intake.catch_up(bus, {name: on_disk.get(name) for name in channels})
+        _load_leases(bus, on_disk.get(branches.LEASES))
 
 
-def _load_ledger(bus: "Bus", ledger: Ledger[Any], indexed_tip: str | None, disk_tip: str | None) -> None:
+def _load_leases(bus: "Bus", disk_tip: str | None) -> None:
+    if disk_tip:
+        leases.advance(bus, disk_tip)
+    if bus.leases_tip and bus.leases_tip != disk_tip:
+        logger.warning("leases was moved back from outside; restoring it")
+        bus.repository.set_ref(HEADS + branches.LEASES, bus.leases_tip)
+
+
+def _load_registry(bus: "Bus", ledger: Ledger[State], indexed_tip: str | None, disk_tip: str | None) -> None:
     rows = bus.db.execute("SELECT id, parents, heads, reason FROM ledger WHERE branch = ?", (ledger.branch,))
     ledger.records = {id: Record(tuple(p.split()), tuple(h.split()), reason) for id, p, h, reason in rows}
     ledger.tip = indexed_tip

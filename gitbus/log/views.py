@@ -114,6 +114,8 @@ def describe(
         "held": row.held,
         "recipients": progress,
     }
+    if "Task" in message.labels:
+        view["task"] = message.labels["Task"]
     if "Notice" in message.labels:
         view["notice"] = message.labels["Notice"]
     if message.imported:

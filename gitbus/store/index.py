@@ -5,7 +5,7 @@ import sqlite3
 
 from . import durable
 
-_VERSION = 1
+_VERSION = 2
 _SCHEMA = """
 CREATE TABLE meta (name TEXT PRIMARY KEY, value) WITHOUT ROWID;
 -- heads: the commits that have no child yet. ref: the branch's tip, a merge of them if there are several.
@@ -40,6 +40,30 @@ CREATE TABLE unread (
 CREATE INDEX undelivered ON unread (agent) WHERE undelivered = 1;
 CREATE INDEX unwoken ON unread (agent) WHERE unwoken = 1;
 CREATE TABLE unanswered (agent TEXT, seq INTEGER, PRIMARY KEY (agent, seq)) WITHOUT ROWID;
+CREATE INDEX unanswered_by_message ON unanswered (seq);
+
+-- The messages that are tasks.
+CREATE TABLE tasks (seq INTEGER PRIMARY KEY, runtime TEXT, finished INTEGER);
+CREATE INDEX unfinished ON tasks (seq) WHERE finished = 0;
+-- Every commit on `leases`. untold: this machine wrote it, and may still owe its thread a message.
+CREATE TABLE lease_commits (
+    seq INTEGER PRIMARY KEY, id TEXT UNIQUE, reason TEXT, awaits TEXT, signer TEXT, untold INTEGER
+);
+CREATE INDEX doubted_leases ON lease_commits (awaits) WHERE reason IS NOT NULL;
+CREATE INDEX untold ON lease_commits (seq) WHERE untold = 1;
+-- What those commits come to. A deadline is by this machine's clock.
+CREATE TABLE claims (
+    task TEXT, queue TEXT, submitter TEXT, state TEXT DEFAULT 'open', holder TEXT, claim TEXT,
+    attempts INTEGER DEFAULT 0, last TEXT, deadline REAL, ttl REAL, key TEXT, PRIMARY KEY (task, queue, submitter)
+) WITHOUT ROWID;
+CREATE INDEX running ON claims (deadline) WHERE state IN ('open', 'claimed');
+CREATE TABLE paths (
+    holder TEXT, project TEXT, pattern TEXT, deadline REAL, id TEXT, PRIMARY KEY (holder, project, pattern)
+) WITHOUT ROWID;
+CREATE INDEX by_deadline ON paths (deadline);
+-- Every commit that cites a registry state.
+CREATE VIEW judged AS SELECT seq, branch, id, reason, awaits, signer FROM commits
+    UNION ALL SELECT seq, 'leases', id, reason, awaits, signer FROM lease_commits;
 """
 
 

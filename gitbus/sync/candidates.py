@@ -4,7 +4,7 @@ It is pushed again until the remote takes it or moves on. Meanwhile, keys that i
 """
 
 from gitbus.format import objects
-from gitbus.format.branches import REGISTRY
+from gitbus.format.branches import LEDGERS, REGISTRY
 from gitbus.log.bus import Bus
 
 _CANDIDATES = "refs/gitbus/candidates/"
@@ -15,11 +15,11 @@ def propose(bus: Bus, ledger: str, commit: str) -> None:
 
 
 def unsettled(bus: Bus) -> dict[str, str]:
-    return {name: commit for name in bus.ledgers if (commit := bus.repository.ref(_CANDIDATES + name))}
+    return {name: commit for name in LEDGERS if (commit := bus.repository.ref(_CANDIDATES + name))}
 
 
 def drop(bus: Bus, ledger: str, commit: str) -> None:
-    if ledger in bus.ledgers and bus.repository.ref(_CANDIDATES + ledger) == commit:
+    if ledger in LEDGERS and bus.repository.ref(_CANDIDATES + ledger) == commit:
         bus.repository.delete_ref(_CANDIDATES + ledger)
         guard_keys(bus)
 
@@ -27,7 +27,7 @@ def drop(bus: Bus, ledger: str, commit: str) -> None:
 def settle(bus: Bus, ledger: str) -> None:
     """Once the ledger has moved, the candidate is either in it or has lost."""
     commit = bus.repository.ref(_CANDIDATES + ledger)
-    if commit and next(iter(bus.repository.parents(commit)), None) != bus.ledgers[ledger].tip:
+    if commit and next(iter(bus.repository.parents(commit)), None) != bus.ledger_tips()[ledger]:
         drop(bus, ledger, commit)
 
 

@@ -2,26 +2,30 @@
 
 import random
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import NamedTuple
 
 from gitbus.errors import NeedsAttention, NotStored, Refused
 from gitbus.format import objects, records
-from gitbus.format.branches import REGISTRY
-from gitbus.format.objects import Object, Signer
-from gitbus.log import ledgers
+from gitbus.format.branches import LEASES, REGISTRY
+from gitbus.format.leases import Change
+from gitbus.format.objects import EMPTY_TREE, Object, Signer
+from gitbus.log import leases, ledgers
 from gitbus.log.indexer import short_key
 from gitbus_registry.entries import Accepted
+from gitbus_registry.errors import RegistryError
 from gitbus_registry.state import State
 
 from . import candidates, git
 from .forks import Forks
 from .remote import Unreachable
 from .syncer import Syncer
+from .turns import Turns, growing, mostly_short
 
 _RACE_LIMIT_S = 90.0
-_WINS_BEFORE_PAUSE = 4
-_LONGEST_PAUSE_S = 3.0
+# An idle machine fetches at least this often, so its registry is no older.
+_FRESH_S = 25.0
 
 
 class Proposal(NamedTuple):
@@ -29,6 +33,7 @@ class Proposal(NamedTuple):
     files: Mapping[str, bytes]
     signer: Signer | None = None  # this machine, unless given
     joins: str | None = None  # the other side of a fork
+    trailers: Sequence[tuple[str, object]] = ()
 
 
 def build_commit(
@@ -37,7 +42,7 @@ def build_commit(
     """The new objects of a ledger commit, the commit last. `known` are the files of its parent."""
     blobs = {path: objects.make("blob", data) for path, data in proposal.files.items()}
     trees = objects.make_trees({path: blob.id for path, blob in blobs.items()})
-    text = records.ledger_text(branch, proposal.subject)
+    text = records.ledger_text(branch, proposal.subject, proposal.trailers)
     commit = objects.make_commit(signer, int(time.time()), trees[-1].id, parents, text)
     return [*(blob for path, blob in blobs.items() if known.get(path) != blob.data), *trees, commit]
 
@@ -47,9 +52,8 @@ class LedgerWriter:
         self._syncer = syncer
         self._bus = syncer.bus
         self.forks = Forks(syncer)
-        self._last_win = ""
-        self._wins = 0
-        self._paused_until = self._won_at = 0.0
+        # A rival needs a fetch and a push. A win on `leases` is only a push.
+        self._turns = {REGISTRY: Turns(4, 1, growing), LEASES: Turns(8, 2, mostly_short)}
 
     def change_registry(self, subject: str, edit: Callable[[State], State], signer: Signer | None = None) -> None:
         def decide() -> Proposal | None:
@@ -58,13 +62,26 @@ class LedgerWriter:
 
         self.change(REGISTRY, decide)
 
+    def change_leases(self, decide: Callable[[], tuple[str, Change] | None]) -> None:
+        """`decide` gives the commit's subject and its change."""
+
+        def propose() -> Proposal | None:
+            decided = decide()
+            return decided and self.leases_proposal(*decided)
+
+        self.change(LEASES, propose)
+
+    def leases_proposal(self, subject: str, change: Change) -> Proposal:
+        return Proposal(subject, change.files(), trailers=[("Registry", self._bus.registry_head), *change.trailers()])
+
     def change(self, branch: str, decide: Callable[[], Proposal | None], repairing: bool = False) -> None:
         """`decide` runs against the latest state, perhaps several times. None means nothing to change."""
-        time.sleep(max(0, self._paused_until - time.monotonic()))
-        deadline = time.monotonic() + _RACE_LIMIT_S
         try:
-            with self._syncer.exclusive(3 * git.network_silence_s()):
+            with self._turn(branch):
+                deadline = time.monotonic() + _RACE_LIMIT_S
                 try:
+                    if branch == LEASES and not repairing and self._won_without_fetching(decide):
+                        return
                     while not self._attempt(branch, decide, repairing):
                         if time.monotonic() > deadline:
                             raise Refused("contended", f"Other machines keep changing {branch} first. Try again.")
@@ -99,6 +116,29 @@ class LedgerWriter:
                     raise Refused("unsynced_mail", f"That key's mail must sync first. {problem.message}") from None
         return ledgers.last_commits(bus, public)
 
+    @contextmanager
+    def _turn(self, branch: str) -> Iterator[None]:
+        """Hold the remote, once any pause is over. A caller that was queued may find that one has begun."""
+        while True:
+            time.sleep(self._turns[branch].wait_s(time.monotonic()))
+            with self._syncer.exclusive(3 * git.network_silence_s()):
+                if not self._turns[branch].wait_s(time.monotonic()):
+                    yield
+                    return
+
+    def _won_without_fetching(self, decide: Callable[[], Proposal | None]) -> bool:
+        """A push that is taken proves that our copy was the latest. A refusal has no such proof, so it waits."""
+        syncer, started = self._syncer, time.monotonic()
+        in_doubt = syncer.must_fetch or syncer.health.error or syncer.forks or candidates.unsettled(self._bus)
+        if not syncer.remote or in_doubt or started - syncer.fetched_at > _FRESH_S:
+            return False
+        tip = self._bus.leases_tip
+        try:
+            proposal = decide()
+        except (Refused, RegistryError):
+            return False
+        return proposal is not None and self._publish(LEASES, tip, proposal, started)
+
     def _attempt(self, branch: str, decide: Callable[[], Proposal | None], repairing: bool) -> bool:
         bus, syncer, started = self._bus, self._syncer, time.monotonic()
         if syncer.remote:
@@ -108,27 +148,27 @@ class LedgerWriter:
                 return False
         if branch in syncer.forks and not repairing:
             raise Refused("ledger_forked", f"{branch} has forked on the remote. An admin must run: gitbus repair")
-        tip = bus.ledgers[branch].tip
+        tip = bus.ledger_tips()[branch]
         proposal = decide()
-        ledger = bus.ledgers[branch]
-        if ledger.tip != tip:  # ending a key synced again
+        if bus.ledger_tips()[branch] != tip:  # ending a key synced again
             return False
-        if proposal is None:
-            return True
+        return proposal is None or self._publish(branch, tip, proposal, started)
+
+    def _publish(self, branch: str, tip: str | None, proposal: Proposal, started: float) -> bool:
+        bus, syncer = self._bus, self._syncer
         if proposal.signer is None:
             bus.require_member()
         signer = proposal.signer or bus.keys.signer(bus.machine)
         parents = [parent for parent in (tip, proposal.joins) if parent]
-        known = ledger.state_at(ledger.head).files if ledger.head else {}
-        new = build_commit(branch, proposal, signer, parents, known)
-        bus.repository.write(new)
+        new = build_commit(branch, proposal, signer, parents, bus.state.files if branch == REGISTRY else {})
+        bus.repository.write([item for item in new if item.id != EMPTY_TREE or not bus.has_empty_tree])
+        bus.has_empty_tree |= new[-2].id == EMPTY_TREE
         commit = new[-1].id
-        found = ledger.examine(commit)
-        if reason := found[commit].reason:
+        reason = bus.registry.examine(commit)[commit].reason if branch == REGISTRY else leases.objection(bus, commit)
+        if reason:
             raise Refused(*reason.split(": ", 1))
         if not syncer.remote:
-            ledgers.adopt(bus, ledger, commit, found)
-            return True
+            return ledgers.follow(bus, branch, commit)
         candidates.propose(bus, branch, commit)
         try:
             result, reason = syncer.push({branch: commit})[branch]
@@ -139,15 +179,6 @@ class LedgerWriter:
         if result == "rejected":
             syncer.health.set_rejected(branch, None)  # nothing is left to retry
             raise Refused("remote_rejected", f"The remote refuses the change to {branch}: {reason}")
-        if result == "taken":
-            self._note_win(tip, commit, started)
+        if result == "taken" and len(bus.state.machines_by_name) > 1:
+            self._turns[branch].won(tip, commit, started, time.monotonic())
         return result == "taken"
-
-    def _note_win(self, parent: str | None, commit: str, started: float) -> None:
-        """A machine near the remote would win every race, and never know. So a run of wins earns a pause."""
-        now = time.monotonic()
-        in_a_run = parent == self._last_win and started - max(self._won_at, self._paused_until) < now - started
-        self._wins = self._wins + 1 if in_a_run else 1
-        self._last_win, self._won_at = commit, now
-        if self._wins % _WINS_BEFORE_PAUSE == 0:
-            self._paused_until = now + min(self._wins * (now - started), _LONGEST_PAUSE_S)

@@ -8,6 +8,8 @@ from collections.abc import Callable
 
 from gitbus.errors import Error
 from gitbus.format import branches
+from gitbus.log import leases
+from gitbus.log.events import LEASES_CHANGED
 from gitbus_registry.errors import RegistryError
 
 from . import pace
@@ -24,16 +26,19 @@ _SHORTEST_PUSH_GAP_S = 0.02
 
 class SyncLoop:
     def __init__(self, syncer: Syncer, chores: Callable[[], None]) -> None:
-        """`chores` runs after each fetch."""
+        """`chores` runs after each fetch, and when a claim expires."""
         self._syncer = syncer
         self._chores = chores
         self._wake = threading.Event()
         self._rung = True
         self._stopping = False
         self._retry_s = self._retry_at = 0.0
+        self._chores_at = 0.0  # by the wall clock, as expiries are
         self._listening_to: tuple[Remote | None, str | None] = (None, None)
         self.rings: Rings | None = None
-        syncer.bus.events.listeners.append(lambda _: self.nudge())
+        syncer.bus.events.listeners.append(
+            lambda topics: self._wake.set() if LEASES_CHANGED in topics else self.nudge()
+        )
 
     def start(self) -> None:
         threading.Thread(target=self._run, name="sync", daemon=True).start()
@@ -80,8 +85,12 @@ class SyncLoop:
     def _step(self) -> float:
         """Push what is due, fetch if there is cause, and return when to come back."""
         syncer = self._syncer
-        if not syncer.remote or self._stopping:
+        if self._stopping:
             return float("inf")
+        if not syncer.remote:
+            if not self._chores_at or time.monotonic() >= self._expiry_at():
+                self._do_chores()
+            return self._expiry_at()
         rings = self._listen(syncer.remote)
         syncer.catch_up()
         push_at = syncer.pushed_at + max(syncer.push_interval_s, _SHORTEST_PUSH_GAP_S)
@@ -95,11 +104,18 @@ class SyncLoop:
         if self._rung or syncer.must_fetch or time.monotonic() >= self._poll_at(rings):
             self._rung = False
             syncer.fetch()
-            self._chores()
+            self._do_chores()
             if not syncer.health.error:
                 self._retry_s = 0
             return 0
         return min(push_at if updates else again, self._poll_at(rings))
+
+    def _do_chores(self) -> None:
+        self._chores_at = time.time()
+        self._chores()
+
+    def _expiry_at(self) -> float:
+        return leases.next_expiry(self._syncer.bus, self._chores_at) - time.time() + time.monotonic()
 
     def _divert_to_lanes(self, lanes: set[str]) -> None:
         """Mail that has just lost a race need not wait for the fetch that follows."""
@@ -112,9 +128,8 @@ class SyncLoop:
     def _poll_at(self, rings: Rings) -> float:
         syncer = self._syncer
         quiet_s = syncer.fetched_at - syncer.active_at
-        return syncer.fetched_at + pace.poll_interval_s(
-            quiet_s, bool(rings.hearing), syncer.bus.events.anyone_waiting()
-        )
+        interval_s = pace.poll_interval_s(quiet_s, bool(rings.hearing), syncer.bus.events.anyone_waiting())
+        return min(syncer.fetched_at + interval_s, self._expiry_at())
 
     def _listen(self, remote: Remote) -> Rings:
         wanted = (remote, self._syncer.ring_url())

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from gitbus.errors import NeedsAttention, Refused
 from gitbus.format import branches
-from gitbus.log import intake, ledgers
+from gitbus.log import intake, leases, ledgers
 from gitbus.log.batch import NO_BRANCH, Branch
 from gitbus.log.bus import Bus
 from gitbus_registry.names import name_of
@@ -82,11 +82,11 @@ class Syncer:
 
     def fetch(self, silence_s: float | None = None) -> None:
         assert self.remote
-        started, self.must_fetch = time.monotonic(), True
+        started, began, self.must_fetch = time.monotonic(), time.time(), True
         with self._noting_failure():
             self.remote.fetch(silence_s)
         self.take_in(self.bus.repository.refs(TRACKING))
-        self.fetched_at, self.must_fetch = started, False
+        self.fetched_at, self.health.fetch_began, self.must_fetch = started, began, False
         self._doubt(False)
         if self.unsynced_branches() <= self.health.rejected.keys():  # otherwise it may be pushing that fails
             self.health.succeeded()
@@ -96,7 +96,7 @@ class Syncer:
         bus = self.bus
         self._note_changes(theirs)
         self.theirs = theirs
-        for name in list(bus.ledgers):
+        for name in branches.LEDGERS:
             self._take_in_ledger(name)
         if not bus.is_member:
             return
@@ -108,6 +108,7 @@ class Syncer:
                 tips.setdefault(channel, []).append(tip)
         if theirs != self._taken_in:
             intake.receive(bus, tips)
+            leases.settle_pending(bus)
             signing.acknowledge_delivery(bus)
         self._taken_in = dict(theirs)
         for name in self.health.rejected:
@@ -142,9 +143,9 @@ class Syncer:
         with bus.lock:
             signing.sign_merges_again(bus)
             ours, unsynced = dict(bus.branches), self.unsynced_branches()
-        for name, ledger in bus.ledgers.items():
-            if ledger.tip and name not in self.forks:
-                ours[name] = Branch((ledger.tip,), ledger.tip)
+        for name, tip in bus.ledger_tips().items():
+            if tip and name not in self.forks:
+                ours[name] = Branch((tip,), tip)
         retired = {machine.name for machine in state.machines.values()} - state.machines_by_name.keys()
         return self.planner.plan(ours, self.theirs, unsynced, retired, time.monotonic(), self.push_interval_s, at_once)
 
@@ -248,30 +249,25 @@ class Syncer:
 
     def _report_if_lost(self, branch: str, found: str | None) -> None:
         known = self.theirs.get(branch)
-        if not known or known == found or not (branch in self.bus.ledgers or branches.is_channel(branch)):
+        if not known or known == found or not (branch in branches.LEDGERS or branches.is_channel(branch)):
             return
         if not (found and self.bus.repository.contains(found, known)):
             self.health.lost_history(branch, known)
 
     def _nothing_to_push(self, branch: str) -> bool:
-        ledger = self.bus.ledgers.get(branch)
-        ours = ledger.tip if ledger else self.bus.branches.get(branch, NO_BRANCH).ref
+        ours = self.bus.ledger_tips().get(branch) or self.bus.branches.get(branch, NO_BRANCH).ref
         return ours in (None, self.theirs.get(branch))
 
     def _take_in_ledger(self, name: str) -> None:
-        ledger, tip = self.bus.ledgers[name], self.theirs.get(name)
+        tip = self.theirs.get(name)
         if tip is None or tip != self.forks.get(name):
             self.forks.pop(name, None)
-            if tip and tip not in ledger.records:
-                try:
-                    found = ledger.examine(tip)
-                except Refused as newer_format:
-                    self.health.failed(newer_format.message)
-                    raise
-                if ledger.continues(tip, found):
-                    ledgers.adopt(self.bus, ledger, tip, found)
-                else:
+            try:
+                if tip and not ledgers.follow(self.bus, name, tip, self.health.fetch_began):
                     self.forks[name] = tip
+            except Refused as newer_format:
+                self.health.failed(newer_format.message)
+                raise
         candidates.settle(self.bus, name)
 
     def _announce_once(self) -> None:

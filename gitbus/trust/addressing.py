@@ -19,7 +19,7 @@ def route(message: Message, sender: Agent, state: State) -> Routing:
     most = state.policy["max-attachment"]
     if any(attachment.size > most for attachment in message.attachments):
         raise Invalid("too_large", f"an attachment is over max-attachment, {most} bytes")
-    if message.imported:
+    if message.imported or ("Quiet" in message.labels and message.in_reply_to):
         return Routing([], None)
     if message.hops > state.policy["max-hops"]:
         return Routing(recipients, "max_hops")

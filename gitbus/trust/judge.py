@@ -61,6 +61,16 @@ class Judge:
             return Verdict(commit_id, verdict.parents, str(invalid), awaits)
         return verdict
 
+    def authenticate(self, branch: str, commit_id: str, commit: Commit) -> tuple[Trailers, State, KeyHolder]:
+        """A commit's trailers, the registry state that it cites, and who signed it."""
+        found = Trailers(commit.text)
+        if found.one("Channel") != branch:
+            raise Invalid("wrong_branch", f"it was written for {found.one('Channel')[:80]}")
+        state = self._cited_state(found.one("Registry", COMMIT_ID))
+        signer = signer_of(commit, state)
+        self.check_not_disowned(branch, commit_id, commit.public)
+        return found, state, signer
+
     def check_not_disowned(self, branch: str, commit_id: str, public: str) -> None:
         """A key that has ended since is good only for the commits recorded then, and their ancestors."""
         key = self._latest.keys[public][1]
@@ -80,14 +90,8 @@ class Judge:
         return objects.parents_of(self._store.read(commit_id, "commit") or b"")
 
     def _judge(self, branch: str, commit: Commit, verdict: Verdict) -> None:
-        found = Trailers(commit.text)
-        if found.one("Channel") != branch:
-            raise Invalid("wrong_branch", f"it was written for {found.one('Channel')[:80]}")
-        cited = found.one("Registry", COMMIT_ID)
-        state = self._cited_state(cited)
-        signer = signer_of(commit, state)
-        self.check_not_disowned(branch, verdict.id, commit.public)
-        verdict.public, verdict.date, verdict.cited = commit.public, commit.date, cited
+        found, state, signer = self.authenticate(branch, verdict.id, commit)
+        verdict.public, verdict.date, verdict.cited = commit.public, commit.date, found.one("Registry")
         if len(commit.parents) > 1:
             records.check_merge(found)
             if not isinstance(signer, Machine) or commit.tree != EMPTY_TREE:

@@ -16,7 +16,7 @@ Accepted = Mapping[str, tuple[str, ...]]
 
 _PUBLIC_KEY = re.compile(r"ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAI[A-P][A-Za-z0-9+/]{42}")
 _COMMIT = re.compile(r"[0-9a-f]{40}")
-_BRANCH = re.compile(r"[a-z]+/[a-z0-9._-]{1,64}")
+_BRANCH = re.compile(r"leases|[a-z]+/[a-z0-9._-]{1,64}")
 _TIME = re.compile(r"[0-9]{4}-[0-9]{2}-[0-9]{2}T[0-9]{2}:[0-9]{2}:[0-9]{2}Z")
 
 

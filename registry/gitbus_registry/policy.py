@@ -26,6 +26,7 @@ LIMITS = {
     "max-hops": Limit(12, 0, 10_000),
     "rate-per-minute": Limit(1200, 0, 10_000_000),
     "wakes-per-hour": Limit(120, 0, 1_000_000),
+    "max-attempts": Limit(3, 1, 1000),
     # A body travels in one request line, so its ceiling follows the protocol's.
     "max-body": Limit(MIB, 1, 8 * MIB),
     "max-attachment": Limit(64 * MIB, 0, 1024 * MIB),

@@ -42,11 +42,10 @@ def check(bus: Bus, draft: Draft) -> None:
     if draft.act is not None and draft.act not in ACTS:
         hint = suggestion(draft.act, ACTS)
         raise UsageError("unknown_act", f"No act {draft.act[:40]!r}.{hint} Acts: {', '.join(ACTS)}.")
-    if not 0 < len(draft.key) <= MAX_KEY_CHARACTERS:
-        raise Refused("bad_key", f"A key has 1 to {MAX_KEY_CHARACTERS} characters.")
+    check_key(draft.key)
     if len(draft.attach) > MAX_ATTACHMENTS:
         raise Refused("too_large", f"A message takes up to {MAX_ATTACHMENTS} attachments. Put them in an archive.")
-    key, given = _utf8(draft.key, "The key"), _utf8(draft.subject or "", "The subject").strip()
+    key, given = draft.key.encode(), _utf8(draft.subject or "", "The subject").strip()
     if given and not text.is_subject(given):
         raise Refused(
             "bad_subject",
@@ -56,6 +55,12 @@ def check(bus: Bus, draft: Draft) -> None:
     if not draft.allow_secret:
         secrets.refuse_secrets(b"\n".join([given, key, body]), "The message")
     draft.subject = (given or text.derive_subject(body)).decode()
+
+
+def check_key(key: str) -> None:
+    if not 0 < len(key) <= MAX_KEY_CHARACTERS:
+        raise Refused("bad_key", f"A key has 1 to {MAX_KEY_CHARACTERS} characters.")
+    _utf8(key, "The key")
 
 
 def store_attachments(bus: Bus, draft: Draft) -> tuple[Attachment, ...]:

@@ -16,6 +16,7 @@ from gitbus_registry import changes, names
 from gitbus_registry.entries import Agent, Invite, Machine
 from gitbus_registry.state import State
 
+from .. import task_mail
 from ..calls import BRIEF_FETCH_S, Call, operation
 
 if TYPE_CHECKING:
@@ -141,7 +142,7 @@ def admin(call: Call, machine: str, grant: bool) -> Json:
 
 
 def do_chores(committer: "Committer") -> None:
-    """What follows a fetch: unfinished changes, keys for agents that were moved here, and expired machines."""
+    """What follows a fetch: unfinished changes, keys for agents that were moved here, and what has expired."""
     bus, ledgers = committer.bus, committer.ledgers
     if not bus.is_member:
         return
@@ -168,6 +169,7 @@ def do_chores(committer: "Committer") -> None:
         ledgers.change_registry(f"Make keys for agents moved to {bus.machine.name}", give_keys)
     if expired(bus.state):
         ledgers.change_registry("Retire expired machines", retire_expired)
+    task_mail.record_lapses(committer)
 
 
 def _end_agents_key(call: Call, name: str, subject: str, edit: Callable[[State], State]) -> None:

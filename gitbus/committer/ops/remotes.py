@@ -1,11 +1,13 @@
-"""Attaching a remote, syncing with it now, and repairing a registry that it has forked."""
+"""Attaching a remote, syncing with it now, and repairing a ledger that it has forked."""
 
 from collections import ChainMap
+from functools import partial
 from typing import TYPE_CHECKING
 
 from gitbus.errors import NeedsAttention, NotStored, Refused
-from gitbus.format import branches, objects
-from gitbus.format.branches import REGISTRY
+from gitbus.format import objects
+from gitbus.format.branches import LEASES, LEDGERS, REGISTRY
+from gitbus.format.leases import REPAIR, Change
 from gitbus.log.bus import Bus
 from gitbus.protocol import Json
 from gitbus.sync import urls
@@ -49,16 +51,17 @@ def repair(call: Call) -> Json:
     committer, forks, before = call.committer, call.committer.ledgers.forks, call.bus.state
     repaired = False
 
-    def decide() -> Proposal | None:
+    def decide(ledger: str) -> Proposal | None:
         nonlocal repaired
         forks.share_our_side()
-        theirs = forks.other_side()
+        theirs = forks.other_side(ledger)
         repaired = repaired or theirs is not None
-        return _join_fork(committer, theirs) if theirs else None
+        return (_join_fork if ledger == REGISTRY else _join_leases)(committer, theirs) if theirs else None
 
-    committer.ledgers.change(REGISTRY, decide, repairing=True)
-    while forks.other_side():  # several machines may each hold a side
-        committer.ledgers.change(REGISTRY, decide, repairing=True)
+    for ledger in LEDGERS:
+        committer.ledgers.change(ledger, partial(decide, ledger), repairing=True)
+        while forks.other_side(ledger):  # several machines may each hold a side
+            committer.ledgers.change(ledger, partial(decide, ledger), repairing=True)
     committer.syncer.exchange()
     was_retired = {holder.id for holder in before.holders() if holder.retired}
     retired = [holder.id for holder in call.bus.state.holders() if holder.retired and holder.id not in was_retired]
@@ -101,12 +104,21 @@ def _check_fits(bus: Bus, remote: Remote) -> None:
                 "other_bus",
                 f"{remote.shown} holds another bus. Join it with gitbus connect, or use another --prefix.",
             )
-    elif foreign := [name for name in found if not branches.channel_of(name) or name not in bus.branches]:
+    elif foreign := [name for name in found if name not in bus.branches and not bus.ledger_tips().get(name)]:
         raise Refused(
             "remote_not_empty",
             f"{remote.shown} has other branches, such as {remote.prefix}{foreign[0]}. "
             "To share it, give the bus an unused prefix: --prefix gitbus",
         )
+
+
+def _join_leases(committer: "Committer", their_tip: str) -> Proposal:
+    if not committer.bus.machine.admin:
+        admins = ", ".join(name for name, machine in committer.bus.state.machines_by_name.items() if machine.admin)
+        raise Refused("not_allowed", f"A repair needs an admin machine. Run it on: {admins}.")
+    if not committer.bus.leases_tip:
+        raise Refused("ledger_forked", f"The remote has no {LEASES}. First run gitbus sync on the machine that has.")
+    return committer.ledgers.leases_proposal("Repair a fork", Change(REPAIR))._replace(joins=their_tip)
 
 
 def _join_fork(committer: "Committer", their_tip: str) -> Proposal:
@@ -121,7 +133,7 @@ def _join_fork(committer: "Committer", their_tip: str) -> Proposal:
         # Mail that cites the far side is still pending here, and has no signer in the index.
         accepted = {branch: list(last) for branch, last in committer.ledgers.last_commits(public).items()}
         for branch, commit in bus.query(
-            "SELECT branch, id FROM commits WHERE reason IS NOT NULL AND awaits IS NOT NULL"
+            "SELECT branch, id FROM judged WHERE reason IS NOT NULL AND awaits IS NOT NULL"
         ):
             if objects.verify_commit(registry.raw(commit)).public == public:
                 accepted.setdefault(branch, []).append(commit)

@@ -3,7 +3,7 @@
 import contextlib
 import os
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
@@ -20,6 +20,7 @@ from gitbus.trust import addressing
 from gitbus.trust.addressing import Routing
 from gitbus_registry.entries import Agent
 from gitbus_registry.errors import RegistryError
+from gitbus_registry.state import State
 
 from ..calls import Call, Shape, as_unknown, operation
 from . import drafts, membership
@@ -29,6 +30,7 @@ if TYPE_CHECKING:
     from ..core import Committer
 
 T = TypeVar("T")
+Labels = Mapping[str, str]
 MOST_MESSAGES = 10_000
 _MAY_BE_RECENT = ("unknown_recipient", "not_member", "machine_expired")
 _DRAFT = Shape(Draft)
@@ -41,7 +43,11 @@ class _Outgoing(NamedTuple):
 
 @operation("write")
 def send(call: Call, messages: list[Json]) -> list[Json]:
-    sender, given = _checked(call, messages)
+    return send_drafts(call, *_checked(call, messages), {})
+
+
+def send_drafts(call: Call, sender: Agent, given: list[Draft], labels: Labels) -> list[Json]:
+    """The drafts have been checked. Labels are never the caller's to choose."""
     if sender.key is None:
         membership.do_chores(call.committer)
     try:
@@ -49,7 +55,7 @@ def send(call: Call, messages: list[Json]) -> list[Json]:
         if any(draft.attach for draft in given):
             call.with_fresh_names(lambda: [_address(call, sender, draft, ()) for draft in given])
             attachments = [drafts.store_attachments(call.bus, draft) for draft in given]
-        store = partial(_store_drafts, call, sender, given, attachments)
+        store = partial(_store_drafts, call, sender, labels, given, attachments)
         return call.with_fresh_names(lambda: call.committer.writer.submit(store))
     except (Refused, RegistryError) as refusal:
         # A retry must find its message even if it could no longer be sent.
@@ -57,6 +63,16 @@ def send(call: Call, messages: list[Json]) -> list[Json]:
         if not earlier or not all(earlier):
             raise
         return [message for several in earlier for message in several]
+
+
+def send_message(call: Call, sender: Agent, message: Message) -> Json:
+    """For a message that gitbus has addressed itself."""
+
+    def store(batch: Batch) -> Json:
+        current = _still_here(call, sender)
+        return _store(call, batch, current, [_Outgoing(message, _route(message, current, call.bus.state))])[0]
+
+    return call.committer.writer.submit(store)
 
 
 def _sent_before(call: Call, sender: Agent, draft: Draft) -> list[Json]:
@@ -81,7 +97,7 @@ def send_together(committer: "Committer", requests: Iterable[tuple[T, Call, list
             with contextlib.suppress(*REFUSALS):
                 sender, given = _checked(call, messages)
                 if not any(draft.attach for draft in given):
-                    results[caller] = _store_drafts(call, sender, given, None, batch)
+                    results[caller] = _store_drafts(call, sender, {}, given, None, batch)
         return results
 
     return committer.writer.submit(store)
@@ -98,11 +114,18 @@ def _checked(call: Call, messages: list[Json]) -> tuple[Agent, list[Draft]]:
 
 
 def _store_drafts(
-    call: Call, sender: Agent, given: list[Draft], attachments: list[tuple[Attachment, ...]] | None, batch: Batch
+    call: Call,
+    sender: Agent,
+    labels: Labels,
+    given: list[Draft],
+    attachments: list[tuple[Attachment, ...]] | None,
+    batch: Batch,
 ) -> list[Json]:
     current = _still_here(call, sender)
     pairs = zip(given, attachments or [()] * len(given), strict=True)
-    return _store(call, batch, current, [outgoing for pair in pairs for outgoing in _address(call, current, *pair)])
+    return _store(
+        call, batch, current, [outgoing for pair in pairs for outgoing in _address(call, current, *pair, labels)]
+    )
 
 
 @operation("mark")
@@ -146,7 +169,9 @@ def _still_here(call: Call, sender: Agent) -> Agent:
     return current
 
 
-def _address(call: Call, sender: Agent, draft: Draft, attachments: tuple[Attachment, ...]) -> list[_Outgoing]:
+def _address(
+    call: Call, sender: Agent, draft: Draft, attachments: tuple[Attachment, ...], labels: Labels | None = None
+) -> list[_Outgoing]:
     state, cause, thread, hops = call.bus.state, None, None, 0
     if draft.reply_to is not None:
         row = views.find(call.bus, draft.reply_to)
@@ -173,13 +198,18 @@ def _address(call: Call, sender: Agent, draft: Draft, attachments: tuple[Attachm
             thread=thread,
             hops=hops,
             attachments=attachments,
+            labels=labels or {},
         )
-        try:
-            outgoing.append(_Outgoing(message, addressing.route(message, sender, state)))
-        except Invalid as invalid:
-            remedy = f" A member can run: gitbus channel add {message.to} {sender.name}"
-            raise Refused(invalid.code, f"{invalid.detail}.{remedy * (invalid.code == 'not_member')}") from None
+        outgoing.append(_Outgoing(message, _route(message, sender, state)))
     return outgoing
+
+
+def _route(message: Message, sender: Agent, state: State) -> Routing:
+    try:
+        return addressing.route(message, sender, state)
+    except Invalid as invalid:
+        remedy = f" A member can run: gitbus channel add {message.to} {sender.name}"
+        raise Refused(invalid.code, f"{invalid.detail}.{remedy * (invalid.code == 'not_member')}") from None
 
 
 def _check_reply(sender: Agent, row: Row, answered: Message, draft: Draft) -> None:

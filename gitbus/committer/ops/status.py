@@ -2,6 +2,7 @@
 
 import time
 
+from gitbus.format.branches import LEDGERS, REGISTRY
 from gitbus.log import views
 from gitbus.protocol import Json
 
@@ -22,9 +23,8 @@ def status(call: Call, clear: bool = False) -> Json:
     if syncer.remote:
         query = "SELECT count(*), min(date) FROM commits INDEXED BY unsynced WHERE synced = 0 AND arrival IS NOT NULL"
         [(backlog, oldest)] = bus.query(query)
-    [(doubted, pending)] = bus.query("SELECT count(*), count(awaits) FROM commits WHERE reason IS NOT NULL")
-    in_ledgers = sum(bool(r.reason) for ledger in bus.ledgers.values() for r in list(ledger.records.values()))
-    quarantined = doubted - pending + in_ledgers
+    [(doubted, pending)] = bus.query("SELECT count(*), count(awaits) FROM judged WHERE reason IS NOT NULL")
+    quarantined = doubted - pending + sum(bool(record.reason) for record in list(bus.registry.records.values()))
     if clear:
         health.incidents, health.quarantine_seen, health.pending_seen = [], quarantined, pending
         health.save()
@@ -52,6 +52,7 @@ def reindex(call: Call) -> Json:
         call.bus.rebuild()
         call.committer.syncer.catch_up()
     [(commits, messages)] = call.bus.query("SELECT count(*), count(arrival) FROM commits")
+    commits += call.bus.query("SELECT count(*) FROM lease_commits")[0][0]
     return {"commits": commits + len(call.bus.registry.records), "messages": messages}
 
 
@@ -69,8 +70,9 @@ def _findings(call: Call, report: Json) -> list[Json]:
     for branch, reason in health.rejected.items():
         remedy = "Change the host's rule, or take the message back: gitbus withdraw ID"
         found.append(finding("branch_rejected", f"The remote refuses {branch}: {reason}.", remedy))
-    if call.committer.ledgers.forks.other_side():
-        found.append(finding("ledger_forked", "The registry has forked.", "On an admin machine: gitbus repair"))
+    for ledger in filter(call.committer.ledgers.forks.other_side, LEDGERS):
+        name = "The registry" if ledger == REGISTRY else "The ledger of claims and leases"
+        found.append(finding("ledger_forked", f"{name} has forked.", "On an admin machine: gitbus repair"))
     if health.incidents:
         lost = ", ".join(dict.fromkeys(incident["branch"] for incident in health.incidents))
         message = f"The remote lost or rewrote history on {lost}. This machine pushes back what it holds."

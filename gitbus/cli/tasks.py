@@ -1,0 +1,174 @@
+"""task: delegated work."""
+
+from collections.abc import Callable
+from typing import Any
+
+import click
+
+from gitbus import plain
+from gitbus.client.work import call_with
+from gitbus.errors import NeedsAttention
+from gitbus.protocol import Json
+
+from . import output
+from .options import Duration, as_option, ignored_as_option, json_option, limit_option, session
+from .sending import _body, _TakesText
+
+_STATES = ("open", "claimed", "done", "failed", "cancelled")
+_claim_option = click.option("--claim", metavar="ID", help="Refuse unless this is still the task's latest claim.")
+_key_option = click.option("--key", metavar="KEY", help="Repeating the command with the same key does nothing new.")
+
+
+def _takes_text(command: Callable[..., None]) -> Callable[..., None]:
+    text = click.argument("text", required=False)
+    file = click.option("--file", metavar="FILE", help="Read the text from a file.")
+    secret = click.option("--allow-secret", is_flag=True, help="Send it even if it seems to hold a credential.")
+    return text(file(secret(as_option(json_option(command)))))
+
+
+@click.group()
+def task() -> None:
+    """Hand out work that is done once, by whoever claims it."""
+
+
+@task.command(cls=_TakesText)
+@click.argument("to")
+@click.option("--runtime", metavar="R", help="Only for an agent or worker with this runtime.")
+@click.option("--subject", metavar="TEXT", help="Default: the text's first line.")
+@_key_option
+@_takes_text
+def submit(text: str | None, file: str | None, **options: Any) -> None:
+    """Give a task to an agent, or put it in a channel's queue.
+
+    With no TEXT, or with -, it is read from stdin.
+    """
+    session()  # a missing bus is reported before stdin is read
+    found = call_with(session(), "task_submit", body=_body(text, file), **options)
+    _report(found, f"{_line(found)}. The result will come to: gitbus inbox")
+
+
+@task.command("list")
+@click.option("--state", type=click.Choice(_STATES), help="Only tasks in this state.")
+@click.option("--to", metavar="NAME", help="Only those for this agent or channel.")
+@click.option("--mine", is_flag=True, help="Only those that you submitted, hold or could claim.")
+@limit_option
+@as_option
+@json_option
+def list_tasks(**options: Any) -> None:
+    """List tasks, oldest first."""
+    found = call_with(session(), "task_list", **options)
+    rows = [(plain.short(t), t["state"], t["from"], plain.address(t), t["holder"], t["subject"][:60]) for t in found]
+    header = ("ID", "STATE", "FROM", "TO", "HOLDER", "SUBJECT")
+    output.result(found, output.table([header, *rows]) if rows else "No tasks.")
+
+
+@task.command()
+@click.argument("id")
+@ignored_as_option
+@json_option
+def show(id: str) -> None:
+    """Show a task, with its claims, progress and result."""
+    found = session().call("task_show", id=id)
+    blocks = [_describe(found), *map(plain.render, found["history"])]
+    if found["result"] and all(message["body"] != found["result"] for message in found["history"]):
+        blocks.append(f"Result:\n{_quoted(found['result'])}")
+    output.result(found, "\n".join(blocks))
+
+
+@task.command()
+@click.argument("id", required=False)
+@click.option("--ttl", type=Duration(zero_allowed=False), metavar="S", help="Hold it this long. Default: 15m.")
+@_key_option
+@as_option
+@json_option
+def claim(**options: Any) -> None:
+    """Take a task, or the oldest that is free for you.
+
+    Exits 3 if it is taken or none is free. A claim that is not renewed in time returns to the queue.
+    """
+    found = call_with(session(), "task_claim", **options)
+    short = plain.short(found)
+    _report(
+        found, f"{_describe(found)}\nEnd it: gitbus task done|fail {short} TEXT. More time: gitbus task renew {short}"
+    )
+
+
+@task.command()
+@click.argument("id")
+@click.option("--ttl", type=Duration(zero_allowed=False), metavar="S", help="From now. Default: as last time.")
+@_claim_option
+@as_option
+@json_option
+def renew(**options: Any) -> None:
+    """Keep your claim for longer."""
+    _report(call_with(session(), "task_renew", **options))
+
+
+@task.command(cls=_TakesText)
+@click.argument("id")
+@_claim_option
+@_key_option
+@_takes_text
+def progress(text: str | None, file: str | None, **options: Any) -> None:
+    """Add a note to the task's thread, without waking anyone."""
+    session()
+    message = call_with(session(), "task_progress", body=_body(text, file), **options)
+    _report(message, f"Noted on {message['thread'][:12]}.")
+
+
+@task.command(cls=_TakesText)
+@click.argument("id")
+@_claim_option
+@_takes_text
+def done(**options: Any) -> None:
+    """Finish a task that you hold. TEXT is its result; - reads stdin."""
+    _end("task_done", **options)
+
+
+@task.command(cls=_TakesText)
+@click.argument("id")
+@_claim_option
+@_takes_text
+def fail(**options: Any) -> None:
+    """End a task that you hold as failed. TEXT says why."""
+    _end("task_fail", **options)
+
+
+@task.command(cls=_TakesText)
+@click.argument("id")
+@_takes_text
+def cancel(**options: Any) -> None:
+    """Call off a task. For its submitter, or a human."""
+    _end("task_cancel", **options)
+
+
+def _end(op: str, text: str | None, file: str | None, **options: Any) -> None:
+    session()
+    _report(call_with(session(), op, body=None if text is file is None else _body(text, file), **options))
+
+
+def _report(found: Json, text: str | None = None) -> None:
+    """Without a background process, the push that follows may fail."""
+    output.result(found, text or _line(found))
+    if problem := session().warning:
+        session().warning = None
+        raise NeedsAttention(problem.code, f"Stored, so do not repeat it. {problem.message}", printed=True)
+
+
+def _line(found: Json) -> str:
+    state = found["state"]
+    if found["holder"] and state != "cancelled":
+        state += f" by {found['holder']}"
+    if found["expires_at"]:
+        state += f" until {found['expires_at']} (attempt {found['attempts']} of {found['max_attempts']})"
+    return f"Task {plain.short(found)} from {found['from']} to {plain.address(found)}: {state}"
+
+
+def _describe(found: Json) -> str:
+    runtime = [f"  runtime: {found['runtime']!r}"] if found["runtime"] else []
+    subject = [] if found["body"].lstrip().startswith(found["subject"].removesuffix("...")) else [found["subject"]]
+    return "\n".join([_line(found), *runtime, *(f"  subject: {text}" for text in subject), _quoted(found["body"])])
+
+
+def _quoted(text: str) -> str:
+    return "\n".join(f"  | {line}" for line in plain.safe(text).rstrip("\n").split("\n"))

@@ -1,0 +1,127 @@
+"""Advisory reservations of paths."""
+
+import time
+from typing import NamedTuple
+
+from gitbus.errors import Refused, UsageError
+from gitbus.format import leases, patterns
+from gitbus.format.leases import ANY_PROJECT, Change
+from gitbus.log import views
+from gitbus.log.bus import Bus
+from gitbus.protocol import Json
+from gitbus_registry import names
+from gitbus_registry.entries import Agent
+
+from ..calls import Call, operation
+from . import membership, sending
+
+LEASE_TTL_S = 3600.0
+MOST_LEASES = 100
+
+
+class _Lease(NamedTuple):
+    holder: str
+    project: str
+    pattern: str
+    deadline: float
+    id: str
+
+    def shares_project(self, project: str) -> bool:
+        return self.project == project or ANY_PROJECT in (self.project, project)
+
+    def present(self) -> Json:
+        return {
+            "id": self.id,
+            "pattern": self.pattern,
+            "project": None if self.project == ANY_PROJECT else self.project,
+            "holder": names.name_of(self.holder),
+            "expires_at": views.iso_time(self.deadline),
+        }
+
+
+@operation()
+def lease_take(call: Call, pattern: str, ttl: float = LEASE_TTL_S, project: str | None = None) -> Json:
+    """Taking one's own pattern again renews it."""
+    bus, agent = call.bus, acting_agent(call)
+    wanted = Change(leases.TAKE, agent.id, pattern=patterns.normalise(pattern), project=_project(project))
+    slot = (agent.id, wanted.project, wanted.pattern)
+    with_term(wanted, ttl)
+
+    def decide() -> tuple[str, Change]:
+        live = _live(bus)
+        for lease in live:
+            is_rival = lease.holder != agent.id and lease.shares_project(wanted.project)
+            if is_rival and patterns.overlap(lease.pattern, wanted.pattern):
+                held = lease.present()
+                raise Refused(
+                    "taken",
+                    f"{held['holder']} holds '{lease.pattern}' until {held['expires_at']}, which overlaps "
+                    f"'{wanted.pattern}'. Ask them, or take a narrower pattern.",
+                    **{name: held[name] for name in ("holder", "pattern", "expires_at")},
+                )
+        if sum(lease.holder == agent.id and lease[:3] != slot for lease in live) >= MOST_LEASES:
+            raise Refused("too_large", f"An agent holds up to {MOST_LEASES} leases. Release some, or use wider ones.")
+        return f"Lease {wanted.pattern} to {agent.name}", with_term(wanted, ttl)
+
+    call.committer.ledgers.change_leases(decide)
+    return _Lease(*bus.query("SELECT * FROM paths WHERE (holder, project, pattern) = (?, ?, ?)", slot)[0]).present()
+
+
+@operation()
+def lease_release(call: Call, pattern: str | None = None, project: str | None = None) -> list[Json]:
+    """Without a pattern, all of the caller's. Returns those that it released, so repeating it returns none."""
+    bus, agent, scope = call.bus, acting_agent(call), _project(project)
+    wanted = None if pattern is None else patterns.normalise(pattern)
+    released: dict[str, _Lease] = {}
+
+    def matching() -> list[_Lease]:
+        return [x for x in _live(bus) if wanted in (None, x.pattern) and x.shares_project(scope)]
+
+    def own() -> _Lease | None:
+        return next((lease for lease in matching() if lease.holder == agent.id), None)
+
+    def decide() -> tuple[str, Change] | None:
+        if lease := own():
+            released[lease.id] = lease
+            return f"Release {lease.pattern} from {agent.name}", Change(
+                leases.RELEASE, agent.id, pattern=lease.pattern, project=lease.project
+            )
+        if wanted and not released and (others := matching()):
+            holder = names.name_of(others[0].holder)
+            raise Refused("not_allowed", f"'{wanted}' is held by {holder}, and only they can release it.")
+        return None
+
+    call.committer.ledgers.change_leases(decide)
+    while own():
+        call.committer.ledgers.change_leases(decide)
+    return [lease.present() for lease in released.values()]
+
+
+@operation("read")
+def lease_list(call: Call, project: str | None = None) -> list[Json]:
+    scope = _project(project)
+    return [lease.present() for lease in _live(call.bus) if lease.shares_project(scope)]
+
+
+def acting_agent(call: Call) -> Agent:
+    """The caller, provided that it can write now."""
+    if call.agent().key is None:
+        membership.do_chores(call.committer)
+    return sending._still_here(call, call.agent())
+
+
+def with_term(change: Change, ttl_s: float) -> Change:
+    """A term that begins now."""
+    ttl = round(ttl_s * 1000)
+    if not 0 < ttl <= leases.LONGEST_TTL_MS:
+        raise UsageError("bad_ttl", "--ttl is more than 0 and at most 7d. For longer, renew it.")
+    return change._replace(ttl=ttl, expires=int(time.time() * 1000) + ttl)
+
+
+def _project(typed: str | None) -> str:
+    return ANY_PROJECT if typed is None else names.normalise(typed)
+
+
+def _live(bus: Bus) -> list[_Lease]:
+    rows = map(_Lease._make, bus.query("SELECT * FROM paths INDEXED BY by_deadline WHERE deadline > ?", (time.time(),)))
+    return sorted((lease for lease in rows if not bus.state.agents[lease.holder].retired), key=lambda x: (x.pattern, x))

@@ -1,0 +1,137 @@
+"""Tells a task's thread what the ledger has decided, and records claims that have run out.
+
+The ledger comes first, and holds all that a message needs. Each message's key is the ledger commit,
+so after a crash it is written later, and never twice.
+"""
+
+import contextlib
+import time
+from functools import partial
+from typing import TYPE_CHECKING
+
+from gitbus.errors import Refused
+from gitbus.format import Invalid, leases, records, text
+from gitbus.format.leases import Change
+from gitbus.format.message import LEAVES_OPEN, Message
+from gitbus.format.records import Mark
+from gitbus.log import intake, tasks
+from gitbus.log.batch import Batch
+from gitbus.log.bus import Bus
+from gitbus.log.tasks import Task
+from gitbus.trust import addressing
+from gitbus.trust.leases import CLAIMED, OPEN
+from gitbus_registry.entries import Agent
+
+if TYPE_CHECKING:
+    from .core import Committer
+
+# By kind of change, the message's act and its Task trailer.
+_TOLD_AS = {
+    leases.CLAIM: (LEAVES_OPEN, "claimed"),
+    leases.DONE: ("done", "done"),
+    leases.FAIL: ("refuse", "failed"),
+    leases.ABANDON: ("refuse", "failed"),
+    leases.EXPIRE: ("inform", "open"),
+    leases.CANCEL: ("inform", "cancelled"),
+}
+
+
+def tell(committer: "Committer") -> None:
+    def write(commits: list[str], batch: Batch) -> None:
+        for commit in commits:
+            _tell_one(batch, commit)
+
+    for chunk in intake.chunks(id for (id,) in committer.bus.query("SELECT id FROM lease_commits WHERE untold = 1")):
+        committer.writer.submit(partial(write, chunk))
+
+
+def record_lapses(committer: "Committer") -> None:
+    """The submitter's machine puts a task back. Any machine with a part in it may fail it, as that one may be off."""
+    bus = committer.bus
+
+    def decide() -> tuple[str, Change] | None:
+        for task in tasks.lapsed(bus, time.time()):
+            submitter = _if_local(bus, task.submitter)
+            if not tasks.has_attempts(bus, task):
+                if agent := submitter or next((a for a in bus.local_agents() if tasks.is_for(bus, task, a)), None):
+                    return f"Fail {task.id[:12]} after its last attempt", task.change(leases.ABANDON, agent)
+            elif submitter and task.recorded == CLAIMED:
+                return f"Put {task.id[:12]} back in its queue", task.change(leases.EXPIRE, submitter)
+        return None
+
+    tell(committer)
+    while decide():
+        committer.ledgers.change_leases(decide)
+        tell(committer)
+
+
+def reply(task: Task, sender: Agent, channel: str, act: str, body: str, key: str, **labels: str) -> Message:
+    return Message(
+        channel=channel,
+        subject=text.derive_subject(body.encode()).decode(),
+        body=body,
+        key=key,
+        act=act,
+        in_reply_to=task.id,
+        thread=task.id,
+        hops=addressing.hops_after(0, sender),
+        labels=labels,
+    )
+
+
+def submitters_channel(bus: Bus, task: Task) -> str:
+    """The rest of a group has no use for each claim and result."""
+    submitter = bus.state.agents[task.submitter]
+    return task.queue if submitter.retired else f"inbox/{submitter.name}"
+
+
+def _tell_one(batch: Batch, commit: str) -> None:
+    bus = batch.bus
+    change = leases.load(bus.repository, commit)
+    try:
+        task = tasks.find(bus, change.task)
+    except Refused:  # it may yet be fetched
+        return
+    if sender := _if_local(bus, change.agent):
+        signer, _ = bus.signer(sender), bus.signer(bus.machine)
+        told = "SELECT 1 FROM commits WHERE key = ? AND sender = ? AND arrival IS NOT NULL"
+        if not batch.index.db.execute(told, (commit, sender.id)).fetchone():
+            for message in _messages(bus, task, sender, commit, change):
+                with contextlib.suppress(Invalid):  # its addressee has been retired
+                    batch.append_message(message, sender, addressing.route(message, sender, bus.state), signer)
+            unread = "SELECT 1 FROM unread WHERE agent = ? AND seq IN (SELECT seq FROM commits WHERE id = ?)"
+            if change.kind == leases.CLAIM and batch.index.db.execute(unread, (sender.id, task.id)).fetchone():
+                batch.append_marks([Mark(records.READ, sender.id, task.id)])
+    bus.db.execute("UPDATE lease_commits SET untold = 0 WHERE id = ?", (commit,))
+
+
+def _messages(bus: Bus, task: Task, sender: Agent, commit: str, change: Change) -> list[Message]:
+    (act, step), short, channels = _TOLD_AS[change.kind], task.id[:12], [submitters_channel(bus, task)]
+    labels, quiet = {"Task": step}, False
+    if change.kind == leases.CLAIM:
+        body, quiet = f"Claimed task {short}.", True
+    elif change.kind == leases.EXPIRE:
+        body = f"Task {short} is free again, because its claim ran out. Take it with: gitbus task claim {short}"
+        channels, quiet = [task.queue], task.recorded != OPEN
+    else:
+        body = tasks.outcome(bus, task, change)
+    if change.kind == leases.CANCEL:
+        holder = bus.state.agents.get(task.holder or "")
+        by_another = sender.id != task.submitter
+        worker = f"inbox/{holder.name}" if holder and not holder.retired else task.queue
+        channels = list(dict.fromkeys([worker, *channels * by_another]))
+    else:
+        labels["Claim"] = change.claim or commit
+    if change.kind in (leases.EXPIRE, leases.ABANDON):
+        labels["Notice"] = "claim-expired"
+    messages = [reply(task, sender, channel, act, body, commit, **labels) for channel in channels]
+    for message in messages:
+        # Nobody in a group has begun a task that has no holder.
+        if quiet or (change.kind == leases.CANCEL and message.channel.startswith("channel/")):
+            message.labels = {**labels, "Quiet": "true"}
+    return messages
+
+
+def _if_local(bus: Bus, agent_id: str) -> Agent | None:
+    agent = bus.state.agents.get(agent_id)
+    return agent if agent and agent.key and agent.machine == bus.machine_id else None

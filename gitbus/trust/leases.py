@@ -1,0 +1,115 @@
+"""The rules of the `leases` ledger. None reads a clock: whoever replaces a claim vouches that it had expired.
+
+A commit is first judged alone, by who signed it and for whom. It is then applied to what the commits
+before it made of its task. So the ledger's state is never stored in git, and no commit grows with it.
+"""
+
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+from gitbus.format import Invalid, leases, objects, order, records
+from gitbus.format.branches import LEASES
+from gitbus.format.leases import Change
+from gitbus.format.objects import Objects
+from gitbus_registry.entries import Agent, Machine
+from gitbus_registry.state import State
+
+from .judge import Judge, Pending
+
+OPEN, CLAIMED, DONE, FAILED, CANCELLED = STATES = ("open", "claimed", "done", "failed", "cancelled")
+FINAL = (DONE, FAILED, CANCELLED)
+_LEADS_TO = {
+    leases.RENEW: CLAIMED,
+    leases.EXPIRE: OPEN,
+    leases.DONE: DONE,
+    leases.FAIL: FAILED,
+    leases.ABANDON: FAILED,
+}
+
+
+class Judged(NamedTuple):
+    id: str
+    reason: str | None = None
+    awaits: str | None = None
+    change: Change | None = None
+    public: str | None = None
+    machine: str | None = None
+    most_attempts: int = 0
+
+
+class Standing(NamedTuple):
+    """What the ledger says of one task. A claim that has expired stays here until another replaces it."""
+
+    state: str = OPEN
+    holder: str | None = None
+    claim: str | None = None
+    attempts: int = 0
+
+
+def in_order(tip: str, parents: Callable[[str], tuple[str, ...]], known: Callable[[str], bool]) -> Iterator[str]:
+    """Oldest first. At a merge, all that the first parent reaches comes before the rest."""
+    return order.parents_first([tip], lambda commit: parents(commit)[::-1], known)
+
+
+def main_line(tip: str, parents: Callable[[str], tuple[str, ...]]) -> set[str]:
+    """The other commits lost a fork, so it is no fault of theirs if they no longer apply."""
+    return set(order.parents_first([tip], lambda commit: parents(commit)[:1], lambda _: False))
+
+
+def judge_alone(store: Objects, judge: Judge, commit_id: str) -> Judged:
+    try:
+        commit = objects.verify_commit(store.read(commit_id, "commit") or b"")
+        found, state, signer = judge.authenticate(LEASES, commit_id, commit)
+        records.check_ledger_text(found)
+        change = leases.decode(store, commit.tree, found, state.policy["max-body"])
+        if not isinstance(signer, Machine):
+            raise Invalid("not_allowed", "only a machine's key can sign on leases")
+        if (change.kind == leases.REPAIR) != (len(commit.parents) > 1):
+            raise Invalid("bad_merge", "a repair, and nothing else on leases, has several parents")
+        _check_right(change, signer, state)
+    except Invalid as invalid:
+        return Judged(commit_id, str(invalid), invalid.awaits if isinstance(invalid, Pending) else None)
+    return Judged(commit_id, None, None, change, commit.public, signer.id, state.policy["max-attempts"])
+
+
+def serves(agent: Agent, queue: str, state: State) -> bool:
+    kind, _, name = queue.partition("/")
+    if kind == "inbox":
+        return name == agent.name
+    return kind == "channel" and state.is_group(name) and any(m.id == agent.id for m in state.members(name))
+
+
+def apply(before: Standing, judged: Judged) -> Standing:
+    """Raises Invalid if the change cannot follow."""
+    change = judged.change
+    assert change
+    if before.state in FINAL:
+        raise Invalid("finished", f"the task was already {before.state}")
+    if change.kind == leases.CANCEL:
+        return before._replace(state=CANCELLED)
+    if change.kind == leases.CLAIM:
+        if before.attempts >= judged.most_attempts:
+            raise Invalid("no_attempts", "the task had used up max-attempts")
+        return Standing(CLAIMED, change.agent, judged.id, before.attempts + 1)
+    by_anyone = change.kind in (leases.EXPIRE, leases.ABANDON)
+    if change.claim != before.claim or not (by_anyone or change.agent == before.holder):
+        raise Invalid("superseded", "it does not cite the task's latest claim, or is not by its holder")
+    if change.kind == leases.ABANDON and before.attempts < judged.most_attempts:
+        raise Invalid("not_allowed", "the task had attempts left")
+    return before._replace(state=_LEADS_TO[change.kind])
+
+
+def _check_right(change: Change, signer: Machine, state: State) -> None:
+    if change.kind == leases.REPAIR:
+        if not signer.admin:
+            raise Invalid("not_allowed", f"{signer.name} is not an admin, and cannot repair a fork")
+        return
+    agent = state.agents.get(change.agent)
+    if not agent or agent.retired or agent.machine != signer.id:
+        raise Invalid("not_allowed", f"it is not for a current agent of {signer.name}")
+    submitted = agent.id == change.submitter
+    if change.kind in (leases.CANCEL, leases.EXPIRE) and not (submitted or agent.human):
+        raise Invalid("not_allowed", f"{agent.name} did not submit the task, and is not a human")
+    needs_queue = change.kind == leases.CLAIM or (change.kind == leases.ABANDON and not submitted)
+    if needs_queue and not serves(agent, change.queue, state):
+        raise Invalid("not_member", f"the task was not sent to {agent.name} or to a group of theirs")
