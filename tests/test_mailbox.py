@@ -147,7 +147,10 @@ def test_the_inbox_follows_the_bus(solo, bob):
     assert bodies(bob.receive(2)) == ["one", "two"]
     os.rename(bob.path, bob.path.with_name("elsewhere"))
     assert bodies(bob.receive(2)) == ["one", "two"]
+    solo.stop()
+    bob.files()[1].write_bytes(b"")  # as after a power cut
     solo.client("bob").ack(first.id)
+    eventually(lambda: bob.files()[-1].stat().st_size)
     assert bodies(bob.receive(1)) == ["two"]
     bob.drop({"to": "alice", "body": "still served"})
     assert bodies(solo.client("alice").wait(45)) == ["still served"]

@@ -26,7 +26,8 @@ ALLOWED = frozenset(
         *("send", "inbox", "ack", "progress", "answer"),
         *("show", "save_attachments", "log", "thread", "search", "watch"),
         *("whoami", "agents", "machines", "channel_list", "policy_show", "bind"),
-        *("task_submit", "task_list", "task_show", "task_claim", "task_done", "task_fail", "task_cancel"),
+        *("task_submit", "task_list", "task_show", "task_wait", "task_watch", "task_claim", "task_renew"),
+        *("task_progress", "task_done", "task_fail", "task_cancel"),
         *("lease_take", "lease_release", "lease_list"),
     }
 )

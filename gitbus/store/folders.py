@@ -80,16 +80,13 @@ class Folder:
             raise
         return file
 
-    def put(self, name: str, data: bytes, flushed: bool = False) -> None:
+    def put(self, name: str, data: bytes) -> None:
         """Place a whole file by rename, which replaces a link rather than writing through it."""
         temporary = f".{os.urandom(8).hex()}.tmp"
         descriptor = os.open(temporary, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600, dir_fd=self.descriptor)
         try:
             with os.fdopen(descriptor, "wb") as file:
                 file.write(data)
-                file.flush()
-                if flushed:
-                    durable.flush(descriptor)
             self.move(temporary, self, name)
         except OSError:
             self.remove(temporary)

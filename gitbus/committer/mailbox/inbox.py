@@ -21,6 +21,7 @@ class Inbox(Duty):
     watched = f"inbox/{_DONE}"
     also_scanned = ("inbox",)
     has_mail = False
+    _trusts_files = False  # they are not flushed, so a power cut can leave one empty
 
     def work(self, root: Folder) -> float | None:
         query = f"SELECT id, clock FROM commits WHERE seq IN ({queries.unread_source(self.agent)}) ORDER BY clock, id"
@@ -29,7 +30,9 @@ class Inbox(Duty):
             present = {found[1]: found[0] for found in map(_NAME.fullmatch, inbox.names()) if found}
             unread = dict(self.bus.query(query, (self.box.agent,)))
             self.has_mail = bool(unread)
-            missing = [id for id in unread if id not in present or not _is_whole(inbox, present[id])]
+            missing = [
+                id for id in unread if id not in present or not (self._trusts_files or _is_whole(inbox, present[id]))
+            ]
             finished = {found[1] for found in map(_NAME.search, done.names()) if found} if missing else set()
             if read := [id for id in missing if id in finished]:
                 self._mark_read(read)
@@ -40,6 +43,7 @@ class Inbox(Duty):
             for id in present.keys() - unread.keys():
                 if inbox.stat(present[id]):
                     inbox.move(present[id], done, present[id])
+        self._trusts_files = True
         return None
 
     def _mark_read(self, ids: list[str]) -> None:
@@ -57,6 +61,5 @@ class Inbox(Duty):
 
 
 def _is_whole(inbox: Folder, name: str) -> bool:
-    """These files are not flushed, so a power cut can leave one empty."""
     found = inbox.stat(name)
     return bool(found and stat.S_ISREG(found.st_mode) and found.st_size)

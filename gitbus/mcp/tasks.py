@@ -1,0 +1,83 @@
+"""The tools for tasks. A task's text is a peer's, so it is shown only in an envelope."""
+
+from typing import Annotated, Literal
+
+from mcp_types import CallToolResult
+from pydantic import Field
+
+from gitbus import envelope, plain
+from gitbus.client.session import Session
+from gitbus.client.work import call_with
+from gitbus.protocol import Json
+
+from .door import MOST_BYTES, Ctx, Door
+from .mail import Count, excerpt, how_to_read, page
+
+State = Literal["open", "claimed", "done", "failed", "cancelled"]
+_ENDINGS = {"done": "task_done", "failed": "task_fail", "cancelled": "task_cancel"}
+_MOST_LISTED = 50
+
+
+class Tasks:
+    def __init__(self, door: Door) -> None:
+        self._door = door
+
+    async def submit_task(self, ctx: Ctx, to: str, body: str, runtime: str = "", key: str = "") -> CallToolResult:
+        """Hand work to an agent, or to a channel, where one member claims it. The result comes to your inbox."""
+        options = {"to": to, "body": body, "runtime": runtime or None, "key": key or None}
+        task = await self._door.run(ctx, lambda session: call_with(session, "task_submit", **options))
+        return self._door.result(ctx, _line(task), task)
+
+    async def list_tasks(
+        self, ctx: Ctx, state: State | None = None, mine: bool = False, skip: Count = 0
+    ) -> CallToolResult:
+        """Tasks, newest first. mine: those you submitted, hold or could claim."""
+        tasks = (await self._door.call(ctx, "task_list", state=state, mine=mine, limit=skip + 2 * _MOST_LISTED))[::-1]
+        text, count = page([f"{_line(task)}\n  | {task['subject'][:100]}" for task in tasks], skip, _MOST_LISTED)
+        shown = [{**task, "body": task["body"][:300], "result": None} for task in tasks[skip : skip + count]]
+        return self._door.result(ctx, text or "No tasks.", {"tasks": shown, "more": skip + count < len(tasks)})
+
+    async def task_status(self, ctx: Ctx, id: str) -> CallToolResult:
+        """A task's state and text, and its result or latest news."""
+        task, message = await self._door.run(
+            ctx, lambda session: (session.call("task_show", id=id), session.call("show", id=id))
+        )
+        history = task.pop("history")
+        blocks = [_line(task), *(_wrap(item, plain.state(item), 2) for item in [message, *history[-1:]])]
+        earlier = [f"gitbus: {len(history) - 1} more in between. Call read_thread."] * (len(history) > 1)
+        return self._door.result(ctx, "\n".join([*blocks, *earlier]), task)
+
+    async def claim_task(self, ctx: Ctx, id: str = "", ttl: Annotated[float, Field(gt=0)] = 900) -> CallToolResult:
+        """Take a task, or the oldest free one, for ttl seconds. Claim it again for more time."""
+
+        def claim(session: Session) -> tuple[Json, Json]:
+            known = session.call("task_show", id=id) if id else {}
+            held = known.get("state") == "claimed" and known["holder"] == session.call("whoami")["name"]
+            if held:
+                task = call_with(session, "task_renew", id=id, ttl=ttl)
+            else:
+                task = call_with(session, "task_claim", id=id or None, ttl=ttl, key=None)
+            return task, session.call("show", id=task["id"])
+
+        task, message = await self._door.run(ctx, claim)
+        text = f"{_line(task)}\n{_wrap(message, f'End it with finish_task, id={plain.short(task)}', 1)}"
+        return self._door.result(ctx, text, task)
+
+    async def finish_task(
+        self, ctx: Ctx, id: str, body: str = "", state: Literal["done", "failed", "cancelled"] = "done"
+    ) -> CallToolResult:
+        """End a task that you hold, with its result as body, or cancel one that you submitted."""
+        task = await self._door.run(ctx, lambda session: call_with(session, _ENDINGS[state], id=id, body=body))
+        return self._door.result(ctx, _line(task), task)
+
+
+def _line(task: Json) -> str:
+    holder = f", holder {task['holder']}" if task["holder"] else ""
+    until = f" until {task['expires_at']}" if task["expires_at"] else ""
+    return f"Task {plain.short(task)} from {task['from']} to {plain.address(task)}: {task['state']}{holder}{until}"
+
+
+def _wrap(message: Json, hint: str, among: int) -> str:
+    whole = envelope.wrap(message, hint)
+    fits = len(whole.encode()) < (MOST_BYTES - 600) // among
+    return whole if fits else envelope.wrap(excerpt(message), f"Cut. {how_to_read(message)}. {hint}")
