@@ -51,7 +51,8 @@ class Edit:
 
 class Hooks(Edit):
     def add(self, text: str, launch: Launch) -> str:
-        events = self.manifest.hooks.events
+        hooks = self.manifest.hooks
+        events = {**hooks.events, **({hooks.before_tool: "tool"} if hooks.before_tool else {})}
         for event in dict.fromkeys(event for event, *_ in self._ours(text) if event not in events):
             text = self._strip(text, event)
         for event, moment in events.items():
@@ -67,7 +68,8 @@ class Hooks(Edit):
             else:
                 text = self._strip(text, event)
                 groups = self.mapping(text).get(event, [])
-                text = jsonc.put(text, (*self.key, event, len(groups)), {"hooks": wanted})
+                matcher = {"matcher": hooks.subagent_tool} if event == hooks.before_tool else {}
+                text = jsonc.put(text, (*self.key, event, len(groups)), {**matcher, "hooks": wanted})
         return text
 
     def strip(self, text: str) -> str:

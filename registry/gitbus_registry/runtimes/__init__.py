@@ -42,6 +42,9 @@ class HookTraits:
     most_bytes: int
     most_continuations: int
     subagent_field: str | None
+    # Where no field marks a subagent's events: the tool that runs one, and the event that precedes a tool.
+    subagent_tool: str | None
+    before_tool: str | None
     start_is_lost_with: tuple[str, ...]
 
 
@@ -148,6 +151,8 @@ def _hooks(fields: Fields) -> HookTraits:
         most_bytes,
         fields.number("most_continuations", 20),
         fields.optional("subagent_field"),
+        subagent_tool := fields.optional("subagent_tool"),
+        fields.text("before_tool", what="an event, since subagent_tool is given") if subagent_tool else None,
         fields.texts("start_is_lost_with"),
     )
 

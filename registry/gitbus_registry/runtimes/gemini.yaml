@@ -7,6 +7,9 @@ hooks:
     AfterTool: tool
     AfterAgent: stop
     SessionEnd: end
+  # A subagent's AfterTool looks exactly like its parent's.
+  subagent_tool: invoke_agent
+  before_tool: BeforeTool
   # Under ACP the hook runs at session start, but its text never reaches the model.
   start_is_lost_with: [--acp, --experimental-acp]
 wake:

@@ -28,10 +28,13 @@ const quietly =
 export const Gitbus = async ({ client, directory }) => {
   // Only the terminal interface runs plugins in a worker. `run` would exit, and `acp` overlap its client's turn.
   const attended = globalThis.Bun?.isMainThread === false;
+  // An option may choose a session, a mode or a first prompt, which a session of our own would override.
+  const mayOpenSession = !process.argv.slice(2).some((word) => word.startsWith("-"));
   const roots = new Map();
   const started = new Set();
   let current = { id: "" }; // the session last prompted, with its agent and model
   let waiter = null;
+  let lastHook = Promise.resolve();
 
   async function rootOf(id) {
     if (!roots.has(id)) {
@@ -46,7 +49,9 @@ export const Gitbus = async ({ client, directory }) => {
     const root = await rootOf(id);
     const event = { hook_event_name: name, session_id: root, cwd: directory, ...fields };
     if (root !== id) event.agent_id = id;
-    const { stdout } = await start(HOOK, event, { timeout: HOOK_LIMIT_MS }).done;
+    // In order, or a late Stop would record a busy session as idle.
+    const run = () => start(HOOK, event, { timeout: HOOK_LIMIT_MS }).done;
+    const { stdout } = await (lastHook = lastHook.then(run, run));
     return stdout.startsWith("{") ? JSON.parse(stdout).hookSpecificOutput?.additionalContext : undefined;
   }
 
@@ -58,7 +63,7 @@ export const Gitbus = async ({ client, directory }) => {
   }
 
   function wait() {
-    if (!attended || waiter) return;
+    if (!attended || waiter || !(current.id || mayOpenSession)) return;
     const mine = (waiter = start(WAITER, { hook_event_name: "Stop", session_id: current.id, cwd: directory }));
     mine.done.then(
       quietly(async ({ code, stderr }) => {
