@@ -31,7 +31,7 @@ def test_an_idle_session_wakes_in_its_mode_and_keeps_its_draft(opencode, solo):
     terminal.shows("second-done")
     first, woken, after_shell = opencode.model.requests
     assert "Get ready." in first.text and "| waiting-mail" in first.text
-    assert "| the-first-mail" in woken.news and "plan mode" in woken.news.lower()
+    assert "| the-first-mail" in woken.news and "Plan Mode" in woken.text and "plan to build" not in woken.text
     assert "id=ses_" in after_shell.news and "bob" in after_shell.news
 
     solo.client("alice").send("bob", "the-second-mail")

@@ -87,6 +87,6 @@ def _json_object(fields: Fields, field: str) -> dict[str, Any]:
         found = json.loads(fields.optional(field, what=what) or "{}")
     except (ValueError, RecursionError):
         found = None
-    if not isinstance(found, dict):
-        raise fields.error(field, what)
+    if not isinstance(found, dict) or None in found.values():  # TOML has no null
+        raise fields.error(field, f"{what}, without nulls")
     return found
