@@ -16,7 +16,7 @@ from gitbus.home import Home
 from harness import eventually
 from webpage import HOSTILE_BODY, HOSTILE_SUBJECT, Web
 
-PAGES = ("/", "/threads", "/search", "/agents", "/health")
+PAGES = ("/", "/threads", "/search", "/tasks", "/agents", "/health")
 ACTIONS = ("/send", "/release", "/read", "/wake")
 
 
@@ -199,8 +199,8 @@ def test_signatures_labels_and_what_is_stuck(world, pair):
     hub.message(bob, "channel/all", "Me", in_reply_to=settled, thread=settled, hops=1)
     imported = hub.message(alice, "channel/all", "History", labels={"Imported-From": "<b>zed</b>"})
     notice = hub.message(alice, "inbox/bob", "A notice", labels={"Notice": "bounce"})
-    forged = hub.message(stranger(), "inbox/bob", "FORGED TEXT", act="request")
-    pending = hub.message(alice, "inbox/bob", "PENDING TEXT", registry="1" * 40)
+    forged = hub.message(stranger(), "inbox/bob", "forged xyzzy", act="request")
+    pending = hub.message(alice, "inbox/bob", "pending xyzzy", registry="1" * 40)
     world.sync()
     with Web(laptop) as web:
         assert web.page().ids("stuck") == web.page("/queue", name="stuck").ids("m") == [old]
@@ -210,7 +210,7 @@ def test_signatures_labels_and_what_is_stuck(world, pair):
             assert f"quarantined {forged[:12]} on inbox/bob" in page.words and "unknown_key" in page.words
             assert f"pending {pending[:12]} on inbox/bob" in page.words and "has not arrived" in page.words
         for path in PAGES:
-            assert "TEXT" not in web.page(path, q="text").text
+            assert "xyzzy" not in web.page(path, q="xyzz*").text
         assert "not verified mail" in web.page("/thread", 409, id=forged).words
 
         thread = web.page("/thread", id=old).words
@@ -220,6 +220,24 @@ def test_signatures_labels_and_what_is_stuck(world, pair):
         assert fingerprint.startswith("SHA256:") and fingerprint in web.page("/message", id=old).words
         assert "Claimed, not verified: from <b>zed</b>" in web.page("/thread", id=imported).words
         assert "notice: bounce" in web.page("/thread", id=notice).words
+
+
+def test_tasks_show_their_state_and_are_stuck_only_while_nobody_holds_them(solo, web):
+    alice, bob = solo.client("alice"), solo.client("bob")
+    stop(solo)
+    forger = Forger(solo.repository)
+    old = forger.message(forger.steal(solo, "alice"), "inbox/bob", "Port it", act="request", labels={"Task": "new"})
+    assert web.page().ids("stuck") == [old]
+    bob.call("task_claim", id=old, ttl=3600)
+    assert web.page().ids("stuck") == []
+    assert "Task claimed by bob claim runs out in" in web.page("/thread", id=old).words
+
+    more = [alice.call("task_submit", to="bob", body=f"job {n}", key=str(n))["id"] for n in range(26)]
+    bob.call("task_fail", id=old, body="<b>No compiler</b>")
+    assert joined(web.walk("/tasks", "task")) == [*reversed(more), old]
+    failed = web.page("/tasks", state="failed")
+    assert failed.ids("task") == [old]
+    assert all(text in failed.words for text in ("26 open", "1 failed", "failed by bob", "<b>No compiler</b>"))
 
 
 def test_a_failed_wake_is_shown_and_can_be_repeated(solo, web, scratch):

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from gitbus.format import records
+from gitbus.format.branches import LEASES, REGISTRY
 from gitbus_registry.entries import Agent
 
 from .bus import Bus
@@ -31,8 +32,14 @@ QUEUES = {
     "all-held": (_HELD, "1"),
     "asked": ("unanswered WHERE agent = ?1", _OPEN),
     "unread": ("unread WHERE agent = ?1", f"held IS NULL AND NOT ({_ASKED} AND {_OPEN})"),
-    "stuck": ("unanswered WHERE agent = ?1", _OPEN),
+    "stuck": ("unanswered WHERE agent = ?1", f"{_OPEN} AND NOT EXISTS (SELECT 1 FROM tasks t WHERE t.seq = c.seq)"),
 }
+# A task may take long. It is stuck only while nobody holds it.
+_UNATTENDED_TASKS = (
+    "tasks INDEXED BY unfinished WHERE finished = 0",
+    "held IS NULL AND NOT EXISTS (SELECT 1 FROM claims WHERE (task, queue, submitter) = (c.id, c.branch, c.sender) "
+    "AND state = 'claimed' AND deadline > strftime('%s') + 0)",
+)
 
 
 class Queue(NamedTuple):
@@ -57,16 +64,19 @@ class Doubted(NamedTuple):
 
 def queue(bus: Bus, name: str, agents: Iterable[str], sent_by: float | None, before: int | None, limit: int) -> Queue:
     """Newest first, over all these agents. `sent_by` leaves out what is more recent."""
-    source, belongs = QUEUES[name]
-    candidates = f"SELECT seq FROM {source} AND seq < ?2 ORDER BY seq DESC LIMIT {MOST_COUNTED}"
-    members = f"SELECT seq, {COLUMNS} FROM commits c WHERE seq IN ({candidates}) AND date <= ?3 AND {belongs}"
-    beyond = f"SELECT seq FROM {source} AND seq < ?2 ORDER BY seq DESC LIMIT 1 OFFSET {MOST_COUNTED}"
+    searches = [(*QUEUES[name], agent) for agent in agents]
+    if name == "stuck":
+        searches.append((*_UNATTENDED_TASKS, ""))
     found: dict[int, Row] = {}
     unexamined = []
-    for agent in agents:
+    for source, belongs, agent in searches:
+        candidates = f"SELECT seq FROM {source} AND seq < ?2 ORDER BY seq DESC"
+        members = f"FROM commits c WHERE seq IN ({candidates} LIMIT {MOST_COUNTED}) AND date <= ?3 AND {belongs}"
         with bus.lock:
-            found.update((seq, Row(*row)) for seq, *row in bus.query(members, (agent, before or _END, sent_by or _END)))
-            unexamined += [seq for (seq,) in bus.query(beyond, (agent, before or _END))]
+            rows = bus.query(f"SELECT seq, {COLUMNS} {members}", (agent, before or _END, sent_by or _END))
+            beyond = bus.query(f"{candidates} LIMIT 1 OFFSET {MOST_COUNTED}", (agent, before or _END))
+        found.update((seq, Row(*row)) for seq, *row in rows)
+        unexamined += [seq for (seq,) in beyond]
     newest = sorted(found, reverse=True)
     left_out = max(unexamined + newest[limit:], default=None)
     return Queue([found[seq] for seq in newest[:limit]], len(found), not unexamined, left_out and left_out + 1)
@@ -138,6 +148,16 @@ def doubted(bus: Bus, branch: str | None, before: int | None, limit: int) -> lis
         "WHERE reason IS NOT NULL AND (?1 IS NULL OR branch = ?1) AND seq < ?2 ORDER BY seq DESC LIMIT ?3"
     )
     return [Doubted(*row) for row in bus.query(query, (branch, before or _END, limit))]
+
+
+def doubted_in_ledgers(bus: Bus, limit: int) -> list[Doubted]:
+    """The latest of each ledger."""
+    judged = reversed(list(bus.registry.records.items()))
+    registry = [Doubted(0, commit, REGISTRY, record.reason, False) for commit, record in judged if record.reason]
+    query = "SELECT 0, id, ?, reason, awaits IS NOT NULL FROM lease_commits WHERE reason IS NOT NULL"
+    return registry[:limit] + [
+        Doubted(*row) for row in bus.query(f"{query} ORDER BY seq DESC LIMIT ?", (LEASES, limit))
+    ]
 
 
 def revision(bus: Bus) -> str:

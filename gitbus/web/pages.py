@@ -37,7 +37,7 @@ class Pages:
         self._templates = environment(token)
 
     def routes(self) -> list[Route]:
-        views = (self.queue, self.threads, self.thread, self.message, self.search, self.agents, self.health)
+        views = (self.queue, self.threads, self.thread, self.message, self.search, self.tasks, self.agents, self.health)
         paths = {"/": self.front, **{f"/{view.__name__}": view for view in views}}
         return [Route(path, partial(self._respond, view)) for path, view in paths.items()]
 
@@ -70,6 +70,9 @@ class Pages:
 
     def search(self, query: QueryParams) -> Json:
         return {"page": self._call("overview_search", query=query.get("q", ""), before=_cursor(query, "before"))}
+
+    def tasks(self, query: QueryParams) -> Json:
+        return {"page": self._call("overview_tasks", state=query.get("state"), before=_cursor(query, "before"))}
 
     def agents(self, query: QueryParams) -> Json:
         return {"agents": self._call("agents")}

@@ -4,11 +4,12 @@ import base64
 import hashlib
 import os
 import time
+from collections import Counter
 
 from gitbus.errors import Refused, UsageError
 from gitbus.format import Invalid, objects
 from gitbus.log import overview as sql
-from gitbus.log import queries, views
+from gitbus.log import queries, tasks, views
 from gitbus.log.bus import Bus
 from gitbus.log.events import ANYTHING
 from gitbus.log.search import matching
@@ -111,8 +112,10 @@ def overview_thread(call: Call, id: str, start: int | None = None) -> Json:
         at = next((number for number, other in enumerate(rows) if other.id == row.id), 0)
         start = 0 if at < _THREAD_PAGE - 10 else at - _THREAD_PAGE // 2
     start = min(start, len(rows) - 1)
+    is_task = views.load(bus.repository, rows[0].id).is_task
     return {
         "first": _summary(bus, rows[0]),
+        "task": _task(bus, tasks.find(bus, rows[0].id), time.time()) if is_task else None,
         "messages": [_detail(call, human, found, _IN_A_THREAD) for found in rows[start : start + _THREAD_PAGE]],
         "total": len(rows),
         "start": start,
@@ -136,15 +139,20 @@ def overview_search(call: Call, query: str, before: int | None = None) -> Json:
 
 
 @operation()
+def overview_tasks(call: Call, state: str | None = None, before: int | None = None) -> Json:
+    """Tasks, newest first, and how many are in each state. `before` counts from the oldest."""
+    bus, now = call.bus, time.time()
+    states = {task: tasks.state_of(bus, task, now) for task in tasks.listed(bus, None, unfinished=False)}
+    earlier = [task for task, found in states.items() if state in (None, found)][:before]
+    listed = [_task(bus, task, now) for task in reversed(earlier[-_PAGE:])]
+    return {"tasks": listed, "counts": Counter(states.values()), "next": len(earlier) - len(listed) or None}
+
+
+@operation()
 def overview_doubted(call: Call, before: int | None = None) -> Json:
     """Commits that are not mail. Only where they are and why: what they say has no known author."""
     found = sql.doubted(call.bus, None, before, _PAGE + 1)
-    in_ledgers = [
-        sql.Doubted(0, commit, ledger.branch, record.reason, False)
-        for ledger in call.bus.ledgers.values()
-        for commit, record in list(ledger.records.items())
-        if record.reason and before is None
-    ]
+    in_ledgers = [] if before else sql.doubted_in_ledgers(call.bus, _PAGE)
     return {
         "commits": [commit._asdict() for commit in in_ledgers + found[:_PAGE]],
         "next": found[_PAGE - 1].seq if len(found) > _PAGE else None,
@@ -186,6 +194,10 @@ def _queue(call: Call, human: Agent | None, name: str, before: int | None, limit
 
 def _summary(bus: Bus, row: Row) -> Json:
     return {**views.present(bus, row), "body": ""}
+
+
+def _task(bus: Bus, task: tasks.Task, now: float) -> Json:
+    return {**tasks.present(bus, task, now), "body": ""}
 
 
 def _detail(call: Call, human: Agent | None, row: Row, most: tuple[int, int] | None = _IN_A_LIST) -> Json:
