@@ -104,6 +104,19 @@ def test_it_grants_no_trust_and_keeps_what_the_user_granted(scratch, project):
     assert (entry["command"], entry["args"], entry["default_tools_approval_mode"]) == ("gitbus", ["mcp"], "approve")
 
 
+@pytest.mark.parametrize("was_there", [False, True])
+def test_the_schema_that_opencode_adds_keeps_no_file_alive(was_there, scratch, project):
+    config, schema = project / "opencode.json", '{\n  "$schema": "x"'
+    if was_there:
+        config.write_text(schema + "\n}")
+    before = snapshot(scratch)
+    install("opencode", project)
+    if not was_there:
+        config.write_text(config.read_text().replace("{", schema + ",", 1))
+    uninstall("opencode", project)
+    assert snapshot(scratch) == before
+
+
 def test_links_stay_links(scratch, project):
     real = write(scratch / "dotfiles/settings.json", SETTINGS)
     (project / ".gemini").mkdir()
@@ -143,7 +156,7 @@ def test_a_runtimes_own_variable_moves_its_files(runtime, variable, files, scrat
     [
         ("claude-code", ".mcp.json", '{\n"a": }', "line 2"),
         ("claude-code", ".mcp.json", "[]", "must hold a mapping"),
-        ("claude-code", ".mcp.json", '{"mcpServers": {"gitbus": {"url": "x"}}}', "something other"),
+        ("claude-code", ".mcp.json", '{"mcpServers": {"gitbus": {"url": "http://gitbus/mcp"}}}', "something other"),
         ("claude-code", ".mcp.json", "{}".encode("utf-16"), "not UTF-8"),
         ("claude-code", ".claude/settings.json", '{"hooks": {"Stop": {}}}', "hooks.Stop must hold a list"),
         ("claude-code", ".claude/settings.json", '{"hooks": {}, "hooks": {}}', "twice"),

@@ -129,7 +129,8 @@ class McpEntry(Edit):
         return remove(text, (*self.key, _NAME)) if self._is_ours(self.mapping(text).get(_NAME)) else text
 
     def _is_ours(self, entry: object) -> bool:
-        return isinstance(entry, dict) and bool(re.search(r"gitbus\b.*\bmcp\b|\bmcp\b.*gitbus'", str(entry)))
+        words = re.split(r"""[\s'",\[\]]+""", str(list(entry.values()))) if isinstance(entry, dict) else []
+        return "mcp" in words and any(word.rpartition("/")[2] == _NAME for word in words)
 
 
 class WholeFile(Edit):

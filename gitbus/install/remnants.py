@@ -6,9 +6,13 @@ Most installs leave no such note. One holds the difference only, since settings 
 import hashlib
 import json
 import os
+import re
 from pathlib import Path
 
 from .files import File, blaming, nearest_directory
+
+# All that is left of a file that gitbus created, once OpenCode has read it.
+_ONLY_SCHEMA = re.compile(r'\A\s*\{\s*"\$schema":\s*"[^"]*",?\s*\}\s*\Z')
 
 
 def note_for(file: File) -> File:
@@ -18,7 +22,7 @@ def note_for(file: File) -> File:
 
 def remember(file: File, stripped: str) -> File:
     """The note for a file that gitbus enters now, and that `uninstall` alone would turn into `stripped`."""
-    note = note_for(file)
+    note, stripped = note_for(file), _ONLY_SCHEMA.sub("", stripped)
     facts: dict[str, object] = {}
     if file.original is None:
         with blaming(file.path):
@@ -38,7 +42,7 @@ def restore(file: File, kept: set[Path]) -> File:
     note = note_for(file)
     with blaming(note.path):
         facts = json.loads(note.text or "{}")
-    stripped = file.text or ""
+    stripped = _ONLY_SCHEMA.sub("", file.text or "")
     if facts.get("stripped") == _digest(stripped):
         start, end, middle = facts["splice"]
         file.text = stripped[:start] + middle + stripped[end:]
