@@ -76,6 +76,11 @@ def test_each_fault_of_the_settings_is_named_and_mended_by_its_remedy(bus, proje
     assert only(project)["code"] == "bad_manifest"
 
 
+def test_a_bom_is_kept_and_reported_where_it_switches_the_hooks_off(bus, project):
+    write(project / ".codex/hooks.json", "\ufeff{}")
+    assert "BOM" in bus.json("install", "codex")["advice"][0] and "BOM" in only(project)["message"]
+
+
 def test_it_runs_nothing_that_a_cloned_project_supplies(bus, project, monkeypatch):
     script(project / "gitbus-hook", f"touch {project}/ran")
     install("codex", project, launch=Launch(str(project)))

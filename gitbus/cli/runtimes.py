@@ -129,7 +129,7 @@ def _carry_out(plan: "Plan", dry_run: bool) -> tuple[Json, list[str]]:
 
 
 def _advice(plan: "Plan", launch: "Launch") -> list[str]:
-    manifest, advice = plan.manifest, list(plan.manifest.install.advice)
+    manifest, advice = plan.manifest, [*plan.ignored, *plan.manifest.install.advice]
     if not manifest.program():
         advice.append(f"{manifest.binaries[0]} is not on PATH.")
     if not shutil.which("gitbus"):

@@ -32,6 +32,7 @@ class Plan:
     scope: str
     project: Path
     files: dict[Path, File] = field(default_factory=dict)
+    ignored: list[str] = field(default_factory=list)  # why the runtime will not read a file
     _notes: list[File] = field(default_factory=list)
     _kept: set[Path] = field(default_factory=set)
 
@@ -59,6 +60,8 @@ class Plan:
             with blaming(file.path):
                 file.text = edit.add(file.text or "", launch)
             file.holds.append(edit.part.kind)
+            if file.has_bom and edit.part.bom_breaks:
+                self.ignored.append(f"{self.manifest.title} ignores {file.path}, because it starts with a BOM.")
             edits.setdefault(file.target, []).append(edit)
         for target, its_edits in edits.items():
             file = self.files[target]

@@ -93,6 +93,8 @@ def _check(plan: Plan) -> Iterator[Json]:
     if stale:
         message = f"What gitbus installed for {plan.manifest.title} is out of date or partly gone: {', '.join(stale)}."
         yield _finding("stale_install", message, again)
+    for problem in plan.ignored:
+        yield _finding("bad_config", problem, "Save it as UTF-8 without a BOM.")
     # A project's settings may be a stranger's. Run only our own command, with our own bus.
     if command == launch.hook(name) and (fault := _fault(plan, launch)):
         yield _finding(fault[0], f"The hook in {path} {fault[1]}.", again)

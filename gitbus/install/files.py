@@ -52,13 +52,17 @@ class File:
             return "unchanged"
         return "remove" if self.text is None else "create" if self.original is None else "update"
 
+    @property
+    def has_bom(self) -> bool:
+        return (self.stored or "").startswith(_BOM)
+
     def diff(self) -> str:
         old, new = ((text or "").splitlines() for text in (self.original, self.text))
         return "\n".join(difflib.unified_diff(old, new, str(self.path), str(self.path), n=2, lineterm=""))
 
     def encoded(self) -> bytes:
         stored, text = self.stored or "", self.text or ""
-        return (_BOM * stored.startswith(_BOM) + text.replace("\n", _line_end(stored))).encode()
+        return (_BOM * self.has_bom + text.replace("\n", _line_end(stored))).encode()
 
 
 def _line_end(stored: str) -> str:

@@ -25,6 +25,7 @@ install:
     project: .codex/hooks.json#hooks
     user: ${CODEX_HOME:-~/.codex}/hooks.json#hooks
     fields: '{"timeout": 30}'
+    bom_breaks: true
   mcp:
     format: toml
     project: .codex/config.toml#mcp_servers

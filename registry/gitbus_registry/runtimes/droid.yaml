@@ -11,11 +11,12 @@ acp: [droid, exec, --output-format, acp]
 headless: [droid, exec]
 install:
   hooks:
-    format: json
+    format: jsonc
     # A new hooks.json would switch off any hooks in settings.json.
     project: [.factory/hooks.json, .factory/settings.json#hooks]
     user: [~/.factory/hooks.json, ~/.factory/settings.json#hooks]
     fields: '{"timeout": 30}'
+    bom_breaks: true
   mcp:
     format: json
     project: .factory/mcp.json#mcpServers

@@ -35,6 +35,7 @@ class Part:
     fields: Mapping[str, Any]
     waiter_fields: Mapping[str, Any]
     plugin: Path | None
+    bom_breaks: bool
 
 
 @dataclass(frozen=True)
@@ -62,7 +63,7 @@ def _part(kind: str, fields: Fields) -> Part:
     added = _json_object(fields, "fields")
     if kind == "mcp" and not ("$words" in added.values() or all(v in added.values() for v in ("$program", "$args"))):
         raise fields.error("fields", 'a JSON object with the value "$words", or with "$program" and "$args"')
-    return Part(kind, form, places, added, _json_object(fields, "waiter_fields"), plugin)
+    return Part(kind, form, places, added, _json_object(fields, "waiter_fields"), plugin, fields.flag("bom_breaks"))
 
 
 def _places(fields: Fields, scope: str) -> tuple[Place, ...]:
