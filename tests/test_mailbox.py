@@ -2,6 +2,7 @@
 
 import json
 import os
+import resource
 
 import pytest
 
@@ -100,7 +101,7 @@ def test_a_crash_after_storing_sends_nothing_twice(solo, alice, bob):
     assert bodies(solo.client().log()) == ["once", "once", "meanwhile"]
 
 
-def test_a_rate_limit_delays_a_file_and_does_not_fail_it(solo, alice, bob):
+def test_a_rate_limit_or_a_full_disk_delays_a_file_and_does_not_fail_it(solo, alice, bob):
     admin = solo.client()
     admin.call("policy_set", key="rate-per-minute", value="1")
     alice.drop({"to": "bob", "body": "one"})
@@ -110,6 +111,13 @@ def test_a_rate_limit_delays_a_file_and_does_not_fail_it(solo, alice, bob):
     admin.call("policy_set", key="rate-per-minute", value="0")
     assert bodies(bob.receive(2)) == ["one", "two"]
     eventually(lambda: not alice.findings())
+
+    room = resource.prlimit(pid := solo.pid(), resource.RLIMIT_FSIZE)
+    resource.prlimit(pid, resource.RLIMIT_FSIZE, (20_000, room[1]))
+    alice.drop({"to": "bob", "body": (large := os.urandom(50_000).hex())})
+    eventually(alice.findings)
+    resource.prlimit(pid, resource.RLIMIT_FSIZE, room)
+    assert bodies(bob.receive(3)) == ["one", "two", large]
     assert alice.failures(0) == {}
 
 

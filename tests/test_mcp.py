@@ -122,6 +122,19 @@ def test_results_are_bounded_and_only_what_was_handed_over_is_read(solo):
         assert found == seen[::-1]
 
 
+def test_without_a_daemon_it_fetches_and_says_when_it_cannot(world, pair):
+    laptop, mini = pair
+    laptop.stop()
+    mini.client("bob").send("alice", "hello")
+    mini.client().sync()
+    with serving(laptop, GITBUS_AGENT="alice", GITBUS_NO_DAEMON="1") as tools:
+        assert bodies(tools.call("wait")[1]["messages"]) == ["hello"]
+        assert tools.call("whoami")[1]["unread"] == 0
+        world.hub.rename(world.root / "gone")
+        assert "warning: Could not fetch" in tools.call("read_inbox")[0]
+        assert "do not resend" in tools.error("publish", to="bob", body="offline")
+
+
 def test_a_task_from_submission_to_result(solo):
     for name in ("alice", "bob"):
         Session(solo, name, "codex").gitbus("bind", name)

@@ -92,23 +92,24 @@ class Connection:
             raise UsageError("bad_request", f"An argument has the wrong type: {error}.") from None
         if len(encoded) > protocol.MAX_LINE_BYTES:
             raise Refused("too_large", f"One call carries up to {protocol.MAX_LINE_BYTES} bytes. Send less at once.")
-        if not self._courier:
+        self.repeated = False
+        if not (courier := self._courier):
             try:
                 return self._by_socket(encoded, timeout)
             except Denied:
                 from .mailbox import Courier
 
-                self._courier = Courier(self.home, self._bus_id)
+                courier = Courier(self.home, self._bus_id)
+        self._courier = None  # after a failure, the socket gets another try
         try:
-            response = self._courier.exchange(request, timeout)
+            response = courier.exchange(request, timeout)
         finally:
-            self.repeated = self._courier.repeated
-        self.greeting = response.pop("committer", {})
+            self.repeated |= courier.repeated
+        self._courier, self.greeting = courier, response.pop("committer", {})
         return response
 
     def _by_socket(self, encoded: bytes, timeout: float | None) -> Json:
         failure: Any = None
-        self.repeated = False
         for _ in range(_ATTEMPTS):
             try:
                 lock = None if self._line else self._connect_or_lock()

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import shutil
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path, PurePath
@@ -13,12 +14,19 @@ from gitbus.store.folders import Folder, is_within
 from gitbus_registry.entries import Agent
 
 _CHUNK_BYTES = 1 << 20
+_SCRATCH = "scratch-"
 
 
 def directories(bus: Bus, agent: Agent) -> list[str]:
     """Where an agent works: its --dir, and wherever its live sessions were started."""
     found = [bus.config.agent(agent.name).get("dir"), *(binding.directory for binding in bus.sessions.live(agent.id))]
     return list(dict.fromkeys(filter(None, found)))
+
+
+def clear_scratch(bus: Bus) -> None:
+    """Remove the copies that a crash left."""
+    for path in Path(bus.home.path).glob(f"{_SCRATCH}*"):
+        shutil.rmtree(path, ignore_errors=True)
 
 
 class Workspace:
@@ -44,7 +52,7 @@ class Workspace:
             yield [self._copy(path, Path(scratch, str(number))) for number, path in enumerate(paths)]
 
     def scratch(self) -> tempfile.TemporaryDirectory[str]:
-        return tempfile.TemporaryDirectory(prefix="scratch-", dir=self._bus.home.path)
+        return tempfile.TemporaryDirectory(prefix=_SCRATCH, dir=self._bus.home.path)
 
     def save(self, files: list[str], directory: str) -> list[str]:
         """Hidden names are refused: sandboxes keep .git and the runtimes' settings read-only for a reason."""

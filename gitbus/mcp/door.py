@@ -3,6 +3,7 @@
 import contextlib
 import logging
 from collections.abc import Callable
+from contextvars import ContextVar
 from typing import Any, TypeVar
 
 import anyio
@@ -25,6 +26,8 @@ Ctx = Context[Any, Any]
 # Codex cuts the middle out of a result of 10,000 bytes.
 MOST_BYTES = 9000
 _MOST_CALLS = 200
+# Without a background process, a call can succeed although its fetch failed.
+_warning: ContextVar[Error | None] = ContextVar("warning", default=None)
 
 
 class Door:
@@ -36,18 +39,22 @@ class Door:
         self._threads = anyio.CapacityLimiter(_MOST_CALLS)
 
     async def run(self, ctx: Ctx, work: Callable[[Session], T]) -> T:
-        def on_own_connection() -> T:
+        def on_own_connection() -> tuple[T, Error | None]:
             self._wire.settle()
             with contextlib.closing(self._session(ctx)) as session:
-                return work(session)
+                return work(session), session.warning
 
         try:
-            return await anyio.to_thread.run_sync(on_own_connection, abandon_on_cancel=True, limiter=self._threads)
+            found, warning = await anyio.to_thread.run_sync(
+                on_own_connection, abandon_on_cancel=True, limiter=self._threads
+            )
         except Error as error:
             retry = f" Retry safely with key={error.key!r}." if isinstance(error, NotStored) and error.key else ""
             stored = ", ".join(map(plain.short, error.details.get("messages", ())))
             outcome = retry or (stored and f" Stored as {stored}, so do not resend.")
             raise ToolError(plain.safe(f"{error.code}: {error.message}{outcome}")[:2000]) from None
+        _warning.set(warning)
+        return found
 
     async def call(self, ctx: Ctx, operation: str, /, **arguments: Any) -> Any:
         return await self.run(ctx, lambda session: session.call(operation, **arguments))
@@ -57,6 +64,8 @@ class Door:
         client = ctx.session.client_params
         name = f"{client.client_info.name.lower()}-" if client else ""
         for_model = any(name.startswith(f"{manifest.name}-") for manifest in self._manifests)
+        if warning := _warning.get():
+            text += f"\ngitbus: warning: {warning.message[:300]}"
         content = TextContent(type="text", text=plain.safe(text))
         return CallToolResult(content=[content], structured_content=None if for_model else document)
 

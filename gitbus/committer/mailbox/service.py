@@ -53,6 +53,7 @@ class Mailboxes:
 
     def start(self) -> None:
         self._running = True
+        workspace.clear_scratch(self._bus)
         self._bus.events.listeners.append(self._on_change)
         self.reconsider()
         threading.Thread(target=self._keep_rescanning, name="mailboxes", daemon=True).start()
