@@ -20,8 +20,8 @@ COMMIT = re.compile(
     re.S,
 )
 CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
-LABELS = ("task", "runtime", "claim", "imported-from", "imported-to", "imported-date")
-POLICY = {"max-hops": 12, "max-body": 1 << 20, "max-attachment": 64 << 20}
+LABELS = ("task", "runtime", "claim", "quiet", "notice", "imported-from", "imported-to", "imported-date")
+POLICY = {"max-hops": 12, "max-body": 1 << 20, "max-attachment": 64 << 20, "max-attempts": 3}
 
 
 class Quarantined(Exception):
@@ -101,6 +101,7 @@ class Reader:
                 for commit, *parents in map(str.split, self.git("rev-list", "--parents", ref).decode().splitlines()):
                     self.parents[commit] = parents
                     self.branches.setdefault(commit, set()).add(branch)
+        self.present = set(self.words("rev-list", "--all"))
         judged = {commit: self.judge(commit) for commit in self.parents}
         self.verdicts = {commit: found["verdict"] for commit, found in judged.items()}
         self.marks = {mark for found in judged.values() for mark in found.get("marks", ())}
@@ -137,13 +138,13 @@ class Reader:
         except (Quarantined, InvalidSignature, ValueError):
             return {"verdict": "quarantined"}
 
-    def check(self, commit):
+    def authentic(self, commit, branches):
         raw = self.git("cat-file", "commit", commit)
         need(parts := COMMIT.fullmatch(raw), "headers")
         public = signer(raw, parts)
         head, trailers = split(parts["message"])
         branch, cited = one(trailers, "channel"), one(trailers, "registry")
-        need(branch in self.branches[commit] and re.fullmatch("[0-9a-f]{40}", cited or ""), "channel and registry")
+        need(branch in branches and re.fullmatch("[0-9a-f]{40}", cited or ""), "channel and registry")
         need(cited in self.states, "registry state", Pending)
         state = self.state(cited)
         need(public in state["keys"], "unknown key")
@@ -153,14 +154,19 @@ class Reader:
         latest = self.state(self.states[0])["keys"][public][2]
         if "ended" in latest:
             listed = latest["ended"].get(branch, [])
-            if not any(commit in self.words("rev-list", tip) for tip in listed if tip in self.parents):
-                need(all(tip in self.parents for tip in listed), "listed commit", Pending)
+            if not any(commit in self.words("rev-list", tip) for tip in listed if tip in self.present):
+                need(all(tip in self.present for tip in listed), "listed commit", Pending)
                 raise Quarantined("signed after its key ended")
         files = {}
         for line in self.git("ls-tree", "-r", commit).decode().splitlines():
             mode, _, blob, path = line.split(maxsplit=3)
             need(mode == "100644", "file mode")
             files[path] = self.git("cat-file", "blob", blob)
+        return parts, head, trailers, state, kind, holder, files
+
+    def check(self, commit):
+        parts, head, trailers, state, kind, holder, files = self.authentic(commit, self.branches[commit])
+        branch, cited = one(trailers, "channel"), one(trailers, "registry")
         if len(self.parents[commit]) > 1:
             need(kind == "machines" and head == b"Merge" and not files, "merge")
             return {}
@@ -245,9 +251,10 @@ class Reader:
         need(
             (one(trailers, "thread"), one(trailers, "hops")) == ((thread, str(hops)) if cause else (None, None)), "hops"
         )
-        if message["imported-from"]:
+        silent = message["imported-from"] or (message["quiet"] and cause)
+        if silent:
             recipients = set()
-        held = not message["imported-from"] and (message["needs_human"] or hops > state["max-hops"])
+        held = not silent and (message["needs_human"] or hops > state["max-hops"])
         return {"thread": thread, "hops": hops, "recipients": recipients, "needs_release": held}
 
     def position(self, commit):

@@ -1,5 +1,6 @@
 """A reader written from docs/format.md must agree with gitbus."""
 
+import outside_leases
 from harness import git
 from outside_reader import Reader, name_of
 
@@ -96,3 +97,24 @@ def test_an_outside_reader_agrees_with_gitbus(world, scratch):
     for machine, agent in ((laptop, "alice"), (laptop, "carol"), (laptop, "dana"), (mini, "bob"), (mini, "erin")):
         unread = [message["id"] for message in machine.json("inbox", "--peek", "--as", agent)]
         assert unread and unread == [message["id"] for message in reader.unread(agent)]
+
+
+def test_it_agrees_on_tasks(world, solo):
+    alice, bob = solo.client("alice"), solo.client("bob")
+    ids = [alice.task_submit("all", str(number)).id for number in range(5)]
+    for _ in range(4):
+        bob.task_claim()
+    bob.task_progress(ids[0], "nearly")
+    bob.task_done(ids[0], "yes")
+    bob.call("key_rotate", name="laptop")
+    bob.task_fail(ids[1])
+    alice.task_cancel(ids[2])
+    bob.task_renew(ids[3])
+    bob.lease_take("src")
+
+    reader = Reader(solo.repository, "refs/heads/")
+    expected = {task.id: {name: task[name] for name in outside_leases.UNCLAIMED} for task in alice.task_list()}
+    assert outside_leases.tasks(reader, "leases") == expected
+    assert [task["state"] for task in expected.values()] == ["done", "failed", "cancelled", "claimed", "open"]
+    for name, client in (("alice", alice), ("bob", bob)):
+        assert [message["id"] for message in reader.unread(name)] == [message.id for message in client.inbox()]

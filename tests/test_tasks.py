@@ -43,6 +43,8 @@ def test_the_thread_tells_the_whole_story_and_only_the_result_reaches_the_submit
     assert refusal(bob.task_done, task["id"], "Red") == refusal(carol.task_claim, task["id"]) == "finished"
     assert (bodies(alice.inbox()), bob.inbox(open=True)) == (["Green\n"], [])
 
+    assert refusal(bob.call, "withdraw", ids=[alice.inbox()[0].id]) == "not_allowed"
+
     story = [(m["act"], m["task"]) for m in solo.json("thread", task["id"])]
     assert story == [("request", "new"), ("agree", "claimed"), ("agree", "progress"), ("done", "done")]
     assert f"Claim: {claimed['claim']}" in solo.git("log", "-1", "inbox/alice")

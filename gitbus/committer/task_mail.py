@@ -92,7 +92,8 @@ def _tell_one(batch: Batch, commit: str) -> None:
         task = tasks.find(bus, change.task)
     except Refused:  # it may yet be fetched
         return
-    if sender := _if_local(bus, change.agent):
+    sender = _if_local(bus, change.agent)
+    if sender and change.about == (task.id, task.queue, task.submitter):
         signer, _ = bus.signer(sender), bus.signer(bus.machine)
         told = "SELECT 1 FROM commits WHERE key = ? AND sender = ? AND arrival IS NOT NULL"
         if not batch.index.db.execute(told, (commit, sender.id)).fetchone():

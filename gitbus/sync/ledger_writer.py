@@ -26,6 +26,8 @@ from .turns import Turns, growing, mostly_short
 _RACE_LIMIT_S = 90.0
 # An idle machine fetches at least this often, so its registry is no older.
 _FRESH_S = 25.0
+# Time for a caller to hear of one change and ask for the next.
+_NEXT_CLAIM_S = 0.05
 
 
 class Proposal(NamedTuple):
@@ -169,9 +171,11 @@ class LedgerWriter:
             raise Refused(*reason.split(": ", 1))
         if not syncer.remote:
             return ledgers.follow(bus, branch, commit)
+        # A run of claims keeps the sync loop from the remote, so it takes along the mail that is due.
+        mail = syncer.plan()[0] if branch == LEASES else {}
         candidates.propose(bus, branch, commit)
         try:
-            result, reason = syncer.push({branch: commit})[branch]
+            result, reason = syncer.push({**mail, branch: commit})[branch]
         except Unreachable as error:
             if not error.in_doubt:
                 candidates.drop(bus, branch, commit)
@@ -179,6 +183,8 @@ class LedgerWriter:
         if result == "rejected":
             syncer.health.set_rejected(branch, None)  # nothing is left to retry
             raise Refused("remote_rejected", f"The remote refuses the change to {branch}: {reason}")
+        if result == "taken" and branch == LEASES:
+            syncer.reserved_until = time.monotonic() + _NEXT_CLAIM_S
         if result == "taken" and len(bus.state.machines_by_name) > 1:
             self._turns[branch].won(tip, commit, started, time.monotonic())
         return result == "taken"

@@ -39,7 +39,7 @@ class Syncer:
         self.remote = Remote.configured(bus.repository)
         self.theirs = bus.repository.refs(TRACKING)
         self.forks: dict[str, str] = {}  # ledger to the remote's tip, where that does not follow from ours
-        self.fetched_at = self.pushed_at = float("-inf")
+        self.fetched_at = self.pushed_at = self.reserved_until = float("-inf")
         self.active_at = time.monotonic()
         self.must_fetch = False
         self.announce: Callable[[], None] = self._announce_once
@@ -67,8 +67,8 @@ class Syncer:
 
     @property
     def wanted(self) -> bool:
-        """Whether a caller is waiting for `exclusive`. Python's locks are not fair, so the loop gives way."""
-        return self._queued > 0
+        """Whether a caller waits for `exclusive`, or soon will. Python's locks are not fair, so the loop gives way."""
+        return self._queued > 0 or time.monotonic() < self.reserved_until
 
     def try_fetch(self, patience_s: float) -> str | None:
         """Fetch if the remote answers soon. Returns the reason if it did not."""

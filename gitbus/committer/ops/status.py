@@ -17,7 +17,7 @@ def finding(code: str, message: str, remedy: str) -> Json:
 
 @operation("read")
 def status(call: Call, clear: bool = False) -> Json:
-    """`clear` acknowledges what has already happened: quarantined commits, and history that the remote lost."""
+    """`clear` acknowledges what has already happened: quarantined commits, lost history and rate limits met."""
     bus, syncer, health = call.bus, call.committer.syncer, call.committer.syncer.health
     backlog, oldest = 0, None
     if syncer.remote:
@@ -28,6 +28,7 @@ def status(call: Call, clear: bool = False) -> Json:
     if clear:
         health.incidents, health.quarantine_seen, health.pending_seen = [], quarantined, pending
         health.save()
+        call.committer.rates.clear()
     report: Json = {
         "bus": bus.id,
         "machine": bus.machine.name,
@@ -93,6 +94,9 @@ def _findings(call: Call, report: Json) -> list[Json]:
     if report["held"] and not bus.state.members("human"):
         message = f"{report['held']} messages are held, and there is no human to release them."
         found.append(finding("held", message, "Run: gitbus join NAME --human"))
+    for agent in call.committer.rates.stopped():
+        message = f"{agent} was stopped by rate-per-minute, and may be in a loop."
+        found.append(finding("rate_limited", message, f"See gitbus log --from {agent}, then: gitbus status --clear"))
     for agent, problem in call.committer.notifier.problems().items():
         message = f"{agent} has mail that is delivered, not yet surfaced: {problem}"
         found.append(finding("wake_failed", message, f"Fix that, then: gitbus renotify {agent}"))

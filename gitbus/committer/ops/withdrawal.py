@@ -1,7 +1,7 @@
 """Taking back mail that never left this machine: the one exception to append-only."""
 
 from gitbus.errors import Refused
-from gitbus.log import views
+from gitbus.log import leases, views
 from gitbus.log.batch import Batch
 from gitbus.sync import git
 from gitbus.sync.remote import Unreachable
@@ -43,6 +43,8 @@ def _check(call: Call, ids: list[str]) -> dict[str, str]:
             raise Refused("not_allowed", f"{short} was not sent by {agent.name}.")
         if row.synced:
             raise Refused("already_synced", f"{short} is on the remote, for good. If it held a secret, change that.")
+        if leases.holds(bus, views.load(bus.repository, row.id).key):
+            raise Refused("not_allowed", f"{short} repeats what the leases ledger holds about its task, for good.")
         if bus.query("SELECT 1 FROM commits WHERE cause = ? AND +synced = 1", (row.id,)):
             raise Refused("not_last", f"A reply to {short} is on the remote, and cannot be verified without it.")
         if any(row.id in (key.accepted or {}).get(wanted[row.id], ()) for _, key in bus.state.keys.values()):
