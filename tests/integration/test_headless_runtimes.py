@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from agents import RUNTIMES, Say, Shell, Tool
+from agents import RUNTIMES, Mcp, Say, Shell, Tool
 from harness import bodies
 from network import script
 
@@ -49,7 +49,13 @@ def test_mail_arrives_at_each_moment_of_a_turn(name, lab, solo):
     if name != "droid":  # `droid exec` runs no hook at a prompt
         alice.send("bob", second)
     runtime.model.script(
-        sending(alice, Shell("true"), ("it-can-wait", False), ("stop-the-deploy", True)),
+        # OpenCode's plugin handles an MCP tool's result apart from a built-in one's.
+        sending(
+            alice,
+            Mcp("whoami") if name == "opencode" else Shell("true"),
+            ("it-can-wait", False),
+            ("stop-the-deploy", True),
+        ),
         sending(alice, Shell("false"), ("and-the-tests", True)),
     )
     runtime.headless("Do some work.")
