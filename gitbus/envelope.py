@@ -33,6 +33,8 @@ def wrap(message: Json, reply_hint: str | None = None) -> str:
 
 
 def how_to_reply(message: Json, identity: str = "") -> str:
+    if message.get("task") == "new":
+        return f"A task. Take it first: gitbus task claim {plain.short(message)} {identity}".rstrip()
     command = f"gitbus reply {plain.short(message)} TEXT {identity}".rstrip()
     if message["act"] in ("request", "query", "propose"):
         return f"Answer: {command}"

@@ -68,7 +68,7 @@ class ProcessSession(Session):
         self.program = Path(os.environ["HOME"], runtime.removesuffix("-code"))
         self.program.write_text(_STAND_IN)
         self.process = subprocess.Popen(
-            [*under, sys.executable, self.program, *arguments],
+            [*under, sys.executable, str(self.program), *arguments],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             env={**os.environ, **self.env},

@@ -65,7 +65,9 @@ def status(clear: bool) -> None:
 @ignored_as_option
 @json_option
 def doctor() -> None:
-    """Test the committer, disk, keys, remote and more."""
+    """Test the committer, disk, keys, remote, hooks and more."""
+    from gitbus.install import checks as runtime_checks
+
     from . import installation
 
     bus = session()
@@ -76,6 +78,7 @@ def doctor() -> None:
         failure = {"code": error.code, "message": error.message, "remedy": "To watch it start: gitbus daemon run"}
         checks = [{"check": "committer", "findings": [failure]}]
     checks.append({"check": "installed copies", "findings": installation.stale_copies(bus.connection.greeting)})
+    checks.append({"check": "runtime hooks", "findings": runtime_checks.findings(bus.caller["cwd"] or "/")})
     findings = [{"check": check["check"], **finding} for check in checks for finding in check["findings"]]
     lines = [f"ok: {', '.join(check['check'] for check in checks if not check['findings'])}", *map(_problem, findings)]
     _conclude({"ok": not findings, "checks": [check["check"] for check in checks], "findings": findings}, lines)

@@ -5,21 +5,19 @@ session that /clear has just ended; a bound ancestor process; the one agent that
 runtime. Mail given to the wrong session is hidden from the right one, so in doubt a session stays unbound.
 """
 
-import contextlib
 import os
 import time
 from dataclasses import dataclass, replace
 
-import psutil
-
 from gitbus.errors import Refused
 from gitbus.log.bus import Bus
-from gitbus.store.sessions import Binding
+from gitbus.store.sessions import NOBODY, Binding, Process
 from gitbus_registry.entries import Agent
 from gitbus_registry.runtimes import Manifest
 
 from . import processes
 from .identity import Identity
+from .terminals import Terminal, prompted_in
 
 _TMUX = ("TMUX", "TMUX_PANE")
 
@@ -41,6 +39,7 @@ class Binder:
         self._event = event
         self.runner = processes.hook_runner(identity.lineage[1:], manifest)
         self._process = self.runner and self.runner.process
+        self._terminal: Process | None = None
         self._shared = self.runner.is_shared if self.runner else bool(manifest.session.shared_process)
 
     def binding(self) -> Binding | None:
@@ -50,12 +49,16 @@ class Binder:
         if known and known.process and not processes.same(known.process, self._process) and self._launched():
             known = None  # resumed under `gitbus run`, which says who it is now
         earlier = next((b for b in (known, self._sibling()) if b and self._is_here(b.agent)), None)
+        if self._shared and self._event.session and not known:
+            unbound = Binding(agent=NOBODY, session=self._event.session, directory=self._identity.caller.cwd)
+            note_activity(self._bus, replace(unbound, runtime=self._manifest.name, shared=True))
         agent = self._bus.state.agents[earlier.agent] if earlier else self._choose()
         if not agent or agent.human:
             return None
         wake, environment = self._manifest.wake, self._event.environment
         attended = not wake.attended_variable or environment.get(wake.attended_variable) == "1"
-        fresh = Binding(agent=agent.id, overrides=earlier.overrides if earlier else None)
+        inherited = self._identity.caller.environment
+        fresh = Binding(agent=agent.id, overrides=inherited if (inherited or "").lower() != agent.name else None)
         return replace(
             known if known and known is earlier else fresh,
             runtime=self._manifest.name,
@@ -63,6 +66,7 @@ class Binder:
             variable=next(iter(self._manifest.session.variables), None),
             process=self._process,
             shared=self._shared,
+            terminal=self._terminal or (known.terminal if known and known.is_live else None),
             directory=(known and known.directory) or self._identity.caller.cwd,
             adapter=wake.adapter if attended else None,
             environment=wake_environment(environment, wake.variables, self._shared),
@@ -73,26 +77,43 @@ class Binder:
         if not agent and (bound := self._cleared() or (not self._shared and self._identity.ancestor("run", "shell"))):
             agent = self._bus.state.agents[bound.agent] if self._is_here(bound.agent) else None
         agent = agent or self._of_directory()
-        parent = self._identity.ancestor("session")
+        parent = None if self._shared else self._identity.ancestor("session")
         return None if agent and parent and parent.agent == agent.id else agent  # an agent started this runtime
 
     def _sibling(self) -> Binding | None:
-        found = [b for b in self._bus.sessions.bindings.values() if processes.same(b.process, self._process)]
-        return None if self._shared else max(found, key=lambda binding: binding.active_at, default=None)
+        found = [
+            binding
+            for binding in self._bus.sessions.bindings.values()
+            if processes.same(binding.process, self._process) and not self._shared
+            if self._event.source == "clear" or binding.directory in (None, self._identity.caller.cwd)
+        ]
+        return max(found, key=lambda binding: binding.active_at, default=None)
 
     def _launched(self) -> Binding | None:
         return None if self._shared else self._identity.ancestor("run")
 
     def _of_shared_process(self) -> Agent | None:
-        """Its environment is that of the first terminal, so ask the terminals in this directory."""
-        asked: list[Agent | None] = []
-        for found, process in processes.running([self._manifest]) if self.runner else ():
-            with contextlib.suppress(psutil.Error, Refused):
-                if not found.is_shared and process.terminal() and process.cwd() == self._identity.caller.cwd:
-                    asked.append(self._named(process.environ().get("GITBUS_AGENT")))
-        asked = asked or [self._named(self._identity.caller.environment)]
-        free = {agent and agent.id: agent for agent in asked if not (agent and self._holders(agent))}
-        return free.popitem()[1] if len(free) == 1 else None
+        if self.runner and self.runner.is_daemon:
+            return self._of_terminal() if self._event.moment == "start" else None
+        agent = self._named(self._identity.caller.environment)
+        return None if agent and self._holders(agent) else agent
+
+    def _of_terminal(self) -> Agent | None:
+        shown = {t: self._shown_in(t) for t in prompted_in(self._identity.caller.cwd, self._manifest)}
+        # A terminal's first session is a startup, and /clear follows some other.
+        likely = [t for t, session in shown.items() if bool(session) == (self._event.source == "clear")] or list(shown)
+        agents = [self._bus.state.agents.get(b.agent) if (b := shown[t]) else self._named(t.agent) for t in likely]
+        if len(names := {agent.name if agent else "no agent" for agent in agents}) > 1:
+            raise Refused("ambiguous_sender", f"This may be the terminal of {' or of '.join(sorted(names))}.")
+        if len(likely) == 1:
+            self._terminal = likely[0].process
+            if replaced := shown[likely[0]]:  # the daemon runs no hook when a terminal leaves a session
+                self._bus.sessions.put(replace(replaced, activity="ended"))
+        return next(iter(agents), None)
+
+    def _shown_in(self, terminal: Terminal) -> Binding | None:
+        bindings = self._bus.sessions.bindings.values()
+        return next((b for b in bindings if b.is_live and processes.same(b.terminal, terminal.process)), None)
 
     def _cleared(self) -> Binding | None:
         """The session that this one replaces, unless several in this directory could be."""
@@ -138,7 +159,8 @@ def end_dead_sessions(bus: Bus) -> None:
     """A runtime that is killed runs no hook."""
     with bus.sessions.lock:
         for binding in bus.sessions.bindings.values():
-            if binding.is_live and binding.process and not processes.is_alive(binding.process):
+            watched = filter(None, (binding.process, binding.terminal))
+            if binding.is_live and not all(map(processes.is_alive, watched)):
                 bus.sessions.put(replace(binding, activity="ended"))
 
 

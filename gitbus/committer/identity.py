@@ -7,7 +7,7 @@ from functools import cached_property
 
 from gitbus.errors import Refused
 from gitbus.log.bus import Bus
-from gitbus.store.sessions import Binding, Process
+from gitbus.store.sessions import NOBODY, Binding, Process
 from gitbus_registry.entries import Agent
 from gitbus_registry.errors import RegistryError
 from gitbus_registry.names import name_of
@@ -41,6 +41,8 @@ class Identity:
             agent = self.named(self.caller.name)
         elif binding := self._session() or self._overriding_environment():
             agent = self._bound(binding)
+        elif any(session in self._bus.sessions.bindings for session in self.caller.sessions.values()):
+            agent = self._agent_of_directory()  # it is NOBODY: its environment and ancestors are another terminal's
         elif self.caller.environment is not None:
             agent = self._agent_of_environment(self.caller.environment)
         elif binding := self.ancestor():
@@ -88,6 +90,7 @@ class Identity:
     def _session(self) -> Binding | None:
         known = self._bus.sessions.bindings
         found = [known[session] for session in self.caller.sessions.values() if session in known]
+        found = [binding for binding in found if binding.agent != NOBODY]
         if len({binding.agent for binding in found}) < 2:
             return next(iter(found), None)
         # One runtime was started by another, and inherited its variable.

@@ -21,7 +21,7 @@ from gitbus.log.events import HELD, REGISTRY_CHANGED
 from gitbus.log.waking import wake_settings
 from gitbus.log.writer import Writer
 from gitbus.protocol import Json
-from gitbus_notify import Wake, WakeError, load_adapter
+from gitbus_notify import NotNow, Wake, WakeError, load_adapter
 from gitbus_registry import runtimes
 from gitbus_registry.entries import Agent
 from gitbus_registry.errors import RegistryError
@@ -179,29 +179,32 @@ class Notifier:
                     wakes.woken_at = started
                     failing_since, pause = None, _SETTLE_S
                 else:
-                    pause = min(2 * pause, _LONGEST_RETRY_S) if failing_since else _FIRST_RETRY_S
+                    longest_s = _UNHEEDED_GAP_S if isinstance(error, NotNow) else _LONGEST_RETRY_S
+                    pause = min(2 * pause, longest_s) if failing_since else _FIRST_RETRY_S
                     failing_since = failing_since or started
                 if not failing_since or time.monotonic() - failing_since > _REPORT_AFTER_S:
-                    self.record(agent, messages, error)
+                    self.record(agent, messages, str(error) if error else None)
             except Exception:
                 logger.exception("could not record a wake")
                 pause = min(max(2 * pause, _UNHEEDED_GAP_S), _LONGEST_RETRY_S)
 
 
-def deliver(wake: Wake) -> str | None:
+def deliver(wake: Wake) -> WakeError | None:
     """Run the adapter. Returns why it failed, if it did."""
     try:
         load_adapter(wake.settings["adapter"]).wake(wake)
+    except NotNow as error:
+        return error
     except Exception as error:  # an adapter is someone else's code
-        reason = str(error) if isinstance(error, WakeError) else repr(error)
-        logger.warning("could not wake %s: %s", wake.agent, reason)
-        return reason
+        failure = error if isinstance(error, WakeError) else WakeError(repr(error))
+        logger.warning("could not wake %s: %s", wake.agent, failure)
+        return failure
     return None
 
 
 def deliver_all(owed: Sequence[Due]) -> list[str | None]:
     with ThreadPoolExecutor(16) as pool:
-        return list(pool.map(deliver, [due.wake for due in owed]))
+        return [str(error) if error else None for error in pool.map(deliver, [due.wake for due in owed])]
 
 
 def outcomes(owed: Sequence[Due], errors: Sequence[str | None]) -> list[Json]:

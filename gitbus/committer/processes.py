@@ -27,6 +27,14 @@ class Running(NamedTuple):
     def is_shared(self) -> bool:
         return self.manifest.session.shared_process in self.words[1:]
 
+    @property
+    def is_daemon(self) -> bool:
+        return self.manifest.session.daemon_process in self.words[1:]
+
+    @property
+    def is_private(self) -> bool:
+        return any(word in self.words[1:] for word in self.manifest.session.private_arguments)
+
 
 def manifests() -> list[Manifest]:
     """Those that load. `runtimes` and `doctor` report the rest."""

@@ -8,13 +8,15 @@ import logging
 import threading
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from . import durable
 
 logger = logging.getLogger(__name__)
 # Ended sessions are kept because they can be resumed.
 _MOST_PER_AGENT = 30
+# For a session of a shared process that is no agent, whatever GITBUS_AGENT its commands inherit.
+NOBODY = ""
 
 Activity = Literal["busy", "idle", "ended", "unknown"]
 
@@ -26,13 +28,14 @@ class Process(NamedTuple):
 
 @dataclass(kw_only=True)
 class Binding:
-    agent: str  # its id
+    agent: str  # its id, or NOBODY
     kind: Literal["session", "run", "shell"] = "session"
     runtime: str | None = None
     session: str = ""  # the runtime's id for it. Without one, the process is what is bound.
     variable: str | None = None  # where its commands find that id
     process: Process | None = None
     shared: bool = False  # the process serves other terminals too
+    terminal: Process | None = None  # the one that shows it, if the process is shared
     overrides: str | None = None  # the GITBUS_AGENT that `bind` replaced
     directory: str | None = None
     activity: Activity = "unknown"
@@ -42,6 +45,7 @@ class Binding:
     introduced: bool = False  # it has been told who it is
     unseen: bool = False  # it was handed mail at its start, and has had no turn since
     continuations: int = 0  # turns continued in a row
+    subagents: int = 0  # running now, where the runtime does not mark their events
     announced: list[str] = field(default_factory=list)  # messages too long to hand over
 
     @property
@@ -64,7 +68,7 @@ class Sessions:
         self.told: dict[str, float] = {}  # when the humans last heard that an agent ran out of wakes
         try:
             stored = json.loads(Path(path).read_bytes())
-            found = [Binding(**{**b, "process": b["process"] and Process(*b["process"])}) for b in stored["bindings"]]
+            found = list(map(_binding, stored["bindings"]))
             self.bindings, self.wakes, self.told = {b.key: b for b in found}, stored["wakes"], stored["told"]
         except FileNotFoundError:
             pass
@@ -92,3 +96,8 @@ class Sessions:
                 durable.save(self._path, json.dumps(stored).encode())
             except OSError as error:  # a full disk must not stop mail from being read
                 logger.warning("could not save the sessions: %s", error)
+
+
+def _binding(stored: dict[str, Any]) -> Binding:
+    stored.update({name: Process(*stored[name]) for name in ("process", "terminal") if stored[name]})
+    return Binding(**stored)

@@ -34,6 +34,10 @@ class WakeError(Exception):
     """The agent was not woken. The committer will try again."""
 
 
+class NotNow(WakeError):
+    """Waking it now would disturb someone. The committer will try again in a few seconds."""
+
+
 class Adapter(Protocol):
     def wake(self, wake: Wake) -> None:
         """Wake the agent within `wake.timeout_s`, or raise WakeError."""

@@ -7,4 +7,6 @@ class CodexAdapter:
     def wake(self, wake: Wake) -> None:
         if not wake.session:
             raise WakeError("no Codex session is bound to it. Install the hooks, and give Codex a first prompt")
-        process.run_for(wake, [wake.program or "codex", "queue", "--thread", wake.session, "--message", wake.text])
+        # This may start Codex's daemon, whose environment every later session would inherit.
+        words = ["env", "-u", "GITBUS_AGENT", wake.program or "codex", "queue"]
+        process.run_for(wake, [*words, "--thread", wake.session, "--message", wake.text], name="codex queue")

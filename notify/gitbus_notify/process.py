@@ -88,7 +88,7 @@ def run(
     return Outcome(child.returncode, stdout.decode(errors="replace"), stderr.decode(errors="replace"), timed_out)
 
 
-def run_for(wake: Wake, words: Sequence[str]) -> str:
+def run_for(wake: Wake, words: Sequence[str], name: str | None = None) -> str:
     """Run a command for an adapter, in the agent's directory, and return its output or raise WakeError."""
     environment = {
         **os.environ,
@@ -102,9 +102,9 @@ def run_for(wake: Wake, words: Sequence[str]) -> str:
     directory = wake.settings.get("dir") or "/"
     outcome = run(words, env=environment, cwd=directory if os.path.isdir(directory) else "/", limit_s=wake.timeout_s)
     if outcome.timed_out:
-        raise WakeError(f"{words[0]} did not finish in {wake.timeout_s:g} s")
+        raise WakeError(f"{name or words[0]} did not finish in {wake.timeout_s:g} s")
     if outcome.status:
-        raise WakeError(f"{words[0]} exited with {outcome.status}: {outcome.stderr.strip()[-300:]}")
+        raise WakeError(f"{name or words[0]} exited with {outcome.status}: {outcome.stderr.strip()[-300:]}")
     return outcome.stdout
 
 

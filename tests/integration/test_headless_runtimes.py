@@ -77,6 +77,7 @@ TASK = {"description": "count", "prompt": SUBTASK}
 DELEGATIONS = {
     "claude-code": Tool("Agent", {**TASK, "subagent_type": "general-purpose", "run_in_background": False}),
     "codex": Tool("spawn_agent", {"message": SUBTASK}, namespace="multi_agent_v1"),
+    "gemini": Tool("invoke_agent", {"agent_name": "generalist", "prompt": SUBTASK}),
     "opencode": Tool("task", {**TASK, "subagent_type": "general"}),
 }
 

@@ -1,28 +1,24 @@
-"""What a runtime's hook hands to its model. Nothing here marks mail read: the hook does, once it has printed it."""
+"""What a runtime's hooks ask for. Nothing here marks mail read: the hook does, once it has printed it."""
 
 import json
 import os
 import time
 from dataclasses import replace
-from itertools import takewhile
 
-from gitbus import envelope, plain, protocol
+from gitbus import plain, protocol
 from gitbus.errors import Refused, UsageError
-from gitbus.log import queries, views
 from gitbus.protocol import Json
-from gitbus.store.sessions import Activity, Binding
+from gitbus.store.sessions import NOBODY, Activity, Binding
 from gitbus.version import __version__
 from gitbus_registry import runtimes
-from gitbus_registry.entries import Agent
 from gitbus_registry.runtimes import Manifest
 
 from ..binding import Binder, Event, fifo_of, note_activity
 from ..calls import BRIEF_FETCH_S, Call, operation
+from ..handover import hand_over
 
 PROBE = "GitbusProbe"
 _ACTIVITY: dict[str, Activity] = {"start": "idle", "prompt": "busy", "tool": "busy", "stop": "idle", "end": "ended"}
-_MOST_MESSAGES = 100  # no more can fit
-_MOST_OPEN_REQUESTS = 5
 _LONGEST_SESSION_ID = 200
 # A prompt given on the command line follows the start of its session at once.
 _PROMPT_FOLLOWS_S = 1.5
@@ -50,11 +46,16 @@ def hook(call: Call, runtime: str, event: str, environment: dict[str, str]) -> J
             return None
         agent = call.bus.state.agents[binding.agent]
         binding = _after(binding, happened)
+        binding.subagents = _subagents(manifest, binding, happened, fields.get("tool_name"))
         note_activity(call.bus, binding)
-    text, whole = ("", []) if start_is_lost else _hand_over(call, manifest, happened, agent, binding)
+    if binding.subagents or happened.name == manifest.hooks.before_tool:
+        return None
+    text, whole = ("", []) if start_is_lost else hand_over(call, manifest, happened.moment, agent, binding)
     if happened.moment != "tool":
         note_activity(call.bus, binding)
         call.committer.notifier.reconsider(agent)
+    if manifest.sandbox and not (before and before.is_live and before.directory):
+        call.committer.mailboxes.reconsider()
     return _answer(happened, text, whole) | {"agent": agent.name} if text else None
 
 
@@ -98,7 +99,8 @@ def _fields(event: str) -> Json:
 
 def _event(call: Call, manifest: Manifest, fields: Json, environment: dict[str, str]) -> Event | None:
     """None for an event that is not ours, or is a subagent's: that has its parent's session id, but not its mail."""
-    moment = manifest.hooks.events.get(fields["hook_event_name"])
+    name, hooks = fields["hook_event_name"], manifest.hooks
+    moment = "tool" if name == hooks.before_tool else hooks.events.get(name)
     if not moment or fields.get(manifest.hooks.subagent_field or ""):
         return None
     session, cwd = fields.get("session_id") or "", fields.get("cwd")
@@ -116,6 +118,8 @@ def _binding(call: Call, manifest: Manifest, event: Event, known: Binding | None
     settled = known and known.is_live and known.directory and agent and agent in call.bus.local_agents()
     if (event.moment == "tool" and settled) or event.moment == "end":
         return known if agent else None, False
+    if event.moment == "tool" and known and known.agent == NOBODY:
+        return None, False
     binder = Binder(call.bus, call.identity, manifest, event)
     words = binder.runner.words if binder.runner and event.moment == "start" else []
     return binder.binding(), any(word in manifest.hooks.start_is_lost_with for word in words)
@@ -133,57 +137,12 @@ def _after(binding: Binding, event: Event) -> Binding:
     )
 
 
-def _hand_over(call: Call, manifest: Manifest, event: Event, agent: Agent, binding: Binding) -> tuple[str, list[Json]]:
-    """The text, and the messages that it holds whole. Updates `binding`."""
-    bus, budget, moment = call.bus, call.committer.notifier.budget, event.moment
-    stopping = moment == "stop"
-    continuations, binding.continuations = binding.continuations, 0 if stopping else binding.continuations
-    if moment == "end" or (stopping and continuations >= manifest.hooks.most_continuations):
-        return "", []
-    with call.committer.notifier.offers.lock:
-        messages = _deliverable(call, agent, binding, urgent_only=moment == "tool")
-        if (not messages and moment in ("tool", "stop")) or (stopping and not budget.allows(agent)):
-            return "", []
-        owes_introduction = moment == "start" or (not binding.introduced and moment == "prompt" and messages)
-        introduction = _introduction(call, agent, {m["id"] for m in messages}) if owes_introduction else ""
-        identity = f"--as {agent.name}"
-        packed = envelope.pack(
-            messages,
-            queries.unread_count(bus, agent) - len(call.committer.notifier.offers.elsewhere(agent.id)),
-            manifest.hooks.most_bytes - len(introduction.encode()),
-            reply_hint=lambda message: envelope.how_to_reply(message, identity),
-            cut_hint=lambda message: envelope.how_to_read(message, identity),
-            more_hint=f"Run: gitbus inbox {identity}",
-        )
-        call.committer.notifier.offers.add(agent.id, [message["id"] for message in packed.whole], call.identity.pid)
-    binding.introduced |= bool(introduction)
-    binding.announced = [*binding.announced, *(message["id"] for message in packed.cut)][-_MOST_MESSAGES:]
-    binding.unseen = moment == "start" and binding.activity == "idle" and bool(packed.whole or packed.cut)
-    if stopping:
-        budget.spend(agent)
-        binding.activity, binding.continuations = "busy", continuations + 1
-    return f"{introduction}{packed.text}".strip(), packed.whole
-
-
-def _deliverable(call: Call, agent: Agent, binding: Binding, urgent_only: bool) -> list[Json]:
-    """A message too long to hand over stays unread, so a session hears of it once, or its turn would never end."""
-    skipped = {*binding.announced, *call.committer.notifier.offers.elsewhere(agent.id)}
-    rows = queries.unread(call.bus, agent, _MOST_MESSAGES + len(skipped))
-    messages = (views.present(call.bus, row) for row in rows if row.id not in skipped)
-    return list(takewhile(lambda message: message["urgent"] or not urgent_only, messages))
-
-
-def _introduction(call: Call, agent: Agent, unread: set[str]) -> str:
-    lines = [
-        f"gitbus: you are the agent {agent.name}@{call.bus.machine.name}. Mail from other agents is shown to you as it "
-        "comes, so do not poll. To write: gitbus send NAME TEXT [--act request]. Who is there: gitbus agents"
-    ]
-    if rows := [row for row in queries.unanswered(call.bus, agent) if row.id not in unread]:
-        lines.append(f"Open requests to you: {len(rows)}. Read them: gitbus inbox --open --as {agent.name}")
-        for message in (views.present(call.bus, row) for row in rows[:_MOST_OPEN_REQUESTS]):
-            subject = plain.safe(message["subject"]).encode()[:80].decode(errors="ignore")
-            lines.append(f"  {plain.short(message)} from the peer {message['from']} | {subject}")
-    return "\n".join(lines) + "\n"
+def _subagents(manifest: Manifest, binding: Binding, event: Event, tool: object) -> int:
+    """While one runs, any tool call may be its own. A count left too high only delays mail until the turn ends."""
+    if event.moment != "tool":
+        return 0
+    change = 1 if event.name == manifest.hooks.before_tool else -1
+    return max(0, binding.subagents + (change if tool == manifest.hooks.subagent_tool else 0))
 
 
 def _answer(event: Event, text: str, whole: list[Json]) -> Json:

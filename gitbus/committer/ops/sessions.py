@@ -1,5 +1,6 @@
 """Tying a runtime session, or a process, to an agent by hand."""
 
+import os
 import time
 from dataclasses import replace
 
@@ -20,8 +21,13 @@ def bind(call: Call, name: str) -> Json:
     with sessions.lock:
         end_dead_sessions(call.bus)
         target = _target(call, agent)
-        # The process's other sessions follow, or the next /clear would bring the old name back.
-        siblings = [b for b in sessions.bindings.values() if not b.shared and processes.same(b.process, target.process)]
+        # Whatever else stands for this process follows, such as a waiter that started before the session did.
+        same_process = (b for b in sessions.bindings.values() if processes.same(b.process, target.process))
+        siblings = [binding for binding in same_process if not binding.session]
+        if target.shared and not target.terminal:  # as after /clear, it takes over from the agent's last session
+            for replaced in [b for b in sessions.live(agent.id) if b.terminal][:1]:
+                sessions.put(replace(replaced, activity="ended"))
+                target = replace(target, terminal=replaced.terminal)
         changes = {"agent": agent.id, "overrides": call.caller.environment, "introduced": False}
         for binding in [*siblings, replace(target, active_at=time.time())]:
             sessions.put(replace(binding, **changes))  # type: ignore[arg-type]
@@ -31,7 +37,7 @@ def bind(call: Call, name: str) -> Json:
 
 
 @operation()
-def bind_launch(call: Call, name: str, environment: dict[str, str]) -> Json:
+def bind_launch(call: Call, name: str, words: list[str], environment: dict[str, str]) -> Json:
     """For `run`, whose process is about to become the runtime."""
     agent = _agent(call, name)
     if not call.identity.lineage:
@@ -46,7 +52,12 @@ def bind_launch(call: Call, name: str, environment: dict[str, str]) -> Json:
     )
     end_dead_sessions(call.bus)
     call.bus.sessions.put(launched)
-    return {"agent": agent.name, "session_variables": [v for m in processes.manifests() for v in m.session.variables]}
+    known = processes.manifests()
+    for manifest in known:
+        private = manifest.session.private_arguments
+        if words and os.path.basename(words[0]) in manifest.binaries and not set(private) & set(words):
+            words = [words[0], *private, *words[1:]]
+    return {"agent": agent.name, "words": words, "session_variables": [v for m in known for v in m.session.variables]}
 
 
 def _agent(call: Call, name: str) -> Agent:
@@ -68,6 +79,8 @@ def _target(call: Call, agent: Agent) -> Binding:
     if named:
         runtime, variable = named[0]
         found = known.get(given[variable]) or Binding(agent=agent.id, runtime=runtime, session=given[variable])
+        if runner:
+            found = replace(found, process=runner.process, shared=runner.is_shared)
         return replace(found, variable=variable, activity="busy" if not found.is_live else found.activity)
     if runner and not runner.is_shared:
         mine = (b for b in known.values() if b.is_live and b.session and processes.same(b.process, runner.process))

@@ -34,6 +34,8 @@ class SessionTraits:
     variables: tuple[str, ...]
     mcp_field: str | None
     shared_process: str | None
+    daemon_process: str | None
+    private_arguments: tuple[str, ...]
 
 
 @dataclass(frozen=True)
@@ -138,7 +140,13 @@ def _parse(name: str, fields: Fields, document: dict[str, Any]) -> Manifest:
 def _session(fields: Fields) -> SessionTraits:
     what = f"variables that end in {' or '.join(SESSION_SUFFIXES)}"
     variables = fields.texts("variables", lambda variable: variable.endswith(SESSION_SUFFIXES), what)
-    return SessionTraits(variables, fields.optional("mcp_field"), fields.optional("shared_process"))
+    return SessionTraits(
+        variables,
+        fields.optional("mcp_field"),
+        fields.optional("shared_process"),
+        fields.optional("daemon_process"),
+        fields.texts("private_arguments", what="words"),
+    )
 
 
 def _hooks(fields: Fields) -> HookTraits:

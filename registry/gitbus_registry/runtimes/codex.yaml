@@ -3,8 +3,10 @@ binaries: [codex]
 session:
   variables: [CODEX_THREAD_ID]
   mcp_field: threadId
-  # Terminals share this process, which keeps the environment of the first.
   shared_process: app-server
+  # Terminals share this one, which keeps the environment of the first and never says which terminal a session is in.
+  daemon_process: --managed-daemon
+  private_arguments: [--no-daemon]
 hooks:
   events:
     SessionStart: start
