@@ -1,14 +1,19 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: test test-integration demo bench lint docs bytecode
+.PHONY: test test-integration test-runtimes demo bench lint docs bytecode
 
 test: .venv/test bytecode
 	$(BIN)/pytest -n 2
 
-# Needs sshd, gitea and nats-server: see .ci/run.
+# These two need servers, a browser and Node.js: see .ci/run. They install the agent CLIs into the user's cache.
 test-integration: .venv/test bytecode
+	tests/agents/install
 	$(BIN)/pytest -n 2 -o addopts=--import-mode=importlib tests/integration
+
+test-runtimes: .venv/test bytecode
+	tests/agents/install
+	$(BIN)/pytest -n 2 -o addopts=--import-mode=importlib tests/terminal
 
 demo: .venv/base
 	$(BIN)/gitbus demo

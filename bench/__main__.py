@@ -1,16 +1,19 @@
-"""python -m bench [writes] [startup] [latency] [contention]"""
+"""python -m bench [PART...], where the parts are those below."""
 
 import os
 import platform
 import subprocess
 import sys
 
-from . import delivery, writes
+from . import claims, delivery, history, hook, writes
 from .rig import Rig, Row
 
 PARTS = {
     "writes": writes.measure,
     "startup": writes.measure_startup,
+    "hook": hook.measure,
+    "claims": claims.measure,
+    "history": history.measure,
     "latency": delivery.measure_latency,
     "contention": delivery.measure_contention,
 }
