@@ -165,9 +165,10 @@ def _line(found: Json) -> str:
 
 
 def _describe(found: Json) -> str:
+    body = found["body"].removeprefix("\ufeff")
     runtime = [f"  runtime: {found['runtime']!r}"] if found["runtime"] else []
-    subject = [] if found["body"].lstrip().startswith(found["subject"].removesuffix("...")) else [found["subject"]]
-    return "\n".join([_line(found), *runtime, *(f"  subject: {text}" for text in subject), _quoted(found["body"])])
+    subject = [] if body.lstrip().startswith(found["subject"].removesuffix("...")) else [found["subject"]]
+    return "\n".join([_line(found), *runtime, *(f"  subject: {text}" for text in subject), _quoted(body)])
 
 
 def _quoted(text: str) -> str:

@@ -19,6 +19,7 @@ from gitbus_registry.state import State
 
 from . import candidates, git
 from .forks import Forks
+from .pace import Updates
 from .remote import Unreachable
 from .syncer import Syncer
 from .turns import Turns, growing, mostly_short
@@ -26,8 +27,8 @@ from .turns import Turns, growing, mostly_short
 _RACE_LIMIT_S = 90.0
 # An idle machine fetches at least this often, so its registry is no older.
 _FRESH_S = 25.0
-# Time for a caller to hear of one change and ask for the next.
-_NEXT_CLAIM_S = 0.05
+_CARRY_EVERY_S = 0.5
+_LONGEST_RESERVATION_S = 0.2
 
 
 class Proposal(NamedTuple):
@@ -54,6 +55,7 @@ class LedgerWriter:
         self._syncer = syncer
         self._bus = syncer.bus
         self.forks = Forks(syncer)
+        self._carried_at = float("-inf")
         # A rival needs a fetch and a push. A win on `leases` is only a push.
         self._turns = {REGISTRY: Turns(4, 1, growing), LEASES: Turns(8, 2, mostly_short)}
 
@@ -156,6 +158,13 @@ class LedgerWriter:
             return False
         return proposal is None or self._publish(branch, tip, proposal, started)
 
+    def _mail_to_carry(self, now: float) -> Updates:
+        """A run of claims keeps the sync loop from the remote. Each ref slows a push, so only some take mail along."""
+        if now - self._carried_at < _CARRY_EVERY_S:
+            return {}
+        self._carried_at = now
+        return self._syncer.plan()[0]
+
     def _publish(self, branch: str, tip: str | None, proposal: Proposal, started: float) -> bool:
         bus, syncer = self._bus, self._syncer
         if proposal.signer is None:
@@ -171,8 +180,7 @@ class LedgerWriter:
             raise Refused(*reason.split(": ", 1))
         if not syncer.remote:
             return ledgers.follow(bus, branch, commit)
-        # A run of claims keeps the sync loop from the remote, so it takes along the mail that is due.
-        mail = syncer.plan()[0] if branch == LEASES else {}
+        mail = self._mail_to_carry(started) if branch == LEASES else {}
         candidates.propose(bus, branch, commit)
         try:
             result, reason = syncer.push({**mail, branch: commit})[branch]
@@ -183,8 +191,10 @@ class LedgerWriter:
         if result == "rejected":
             syncer.health.set_rejected(branch, None)  # nothing is left to retry
             raise Refused("remote_rejected", f"The remote refuses the change to {branch}: {reason}")
+        now = time.monotonic()
         if result == "taken" and branch == LEASES:
-            syncer.reserved_until = time.monotonic() + _NEXT_CLAIM_S
+            # Time for the caller to hear of this change and ask for the next, which is longer on a slow machine.
+            syncer.reserved_until = now + min(now - started, _LONGEST_RESERVATION_S)
         if result == "taken" and len(bus.state.machines_by_name) > 1:
-            self._turns[branch].won(tip, commit, started, time.monotonic())
+            self._turns[branch].won(tip, commit, started, now)
         return result == "taken"

@@ -69,7 +69,7 @@ class SyncLoop:
     def _step_or_back_off(self) -> float:
         try:
             with self._syncer.exclusive():
-                return self._step()
+                return 0 if self._syncer.wanted else self._step()
         except Unreachable:
             pass
         except (Error, RegistryError, OSError, sqlite3.Error) as error:
