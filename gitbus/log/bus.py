@@ -115,11 +115,6 @@ class Bus:
             raise KeyChanging(holder.name)
         return signer
 
-    @property
-    def ledgers(self) -> Mapping[str, Ledger[State]]:
-        """Those whose verdicts are in memory. The verdicts on `leases` are in the index."""
-        return {REGISTRY: self.registry}
-
     def ledger_tips(self) -> dict[str, str | None]:
         return {REGISTRY: self.registry.tip, LEASES: self.leases_tip}
 

@@ -249,8 +249,8 @@ def answerers(db: sqlite3.Connection, message: str) -> set[str]:
 def follow_claim(db: sqlite3.Connection, task: str) -> None:
     """Once a task has been claimed, it is an open request of its holder's at most."""
     query = (
-        "SELECT seq, state, holder FROM claims JOIN commits ON (id, branch, sender) = (task, queue, submitter) "
-        "WHERE task = ? AND seq IN (SELECT seq FROM tasks)"
+        "SELECT seq, state, holder FROM claims CROSS JOIN commits ON (id, branch, sender) = (task, queue, submitter) "
+        "CROSS JOIN tasks USING (seq) WHERE task = ?"
     )
     for seq, state, holder in db.execute(query, (task,)).fetchall():
         db.execute("UPDATE tasks SET finished = ? WHERE seq = ?", (state in FINAL, seq))
