@@ -1,0 +1,58 @@
+"""worker."""
+
+import os
+import signal
+import time
+
+import click
+
+from gitbus.errors import NeedsAttention
+
+from . import output
+from .options import Duration, json_option
+
+_TERM = Duration(zero_allowed=False)
+
+
+@click.command()
+@click.argument("name")
+@click.option("--runtime", metavar="RUNTIME", help="For tasks that name none. Default: the agent's own.")
+@click.option("--headless", is_flag=True, help="Use the runtime's headless command, not ACP.")
+@click.option("--timeout", type=_TERM, default="1h", show_default=True, help="Fail a task that runs for longer.")
+@click.option("--ttl", type=_TERM, default="5m", show_default=True, help="How long a claim outlasts a dead worker.")
+@click.option("--once", is_flag=True, help="Exit after one task, with 6 if it failed.")
+@json_option
+def worker(name: str, runtime: str | None, headless: bool, timeout: float, ttl: float, once: bool) -> None:
+    """Run an agent's tasks as they come, through its runtime.
+
+    It takes tasks only from this machine, and denies the runtime's permission requests, unless
+    agents.NAME.worker in config.yaml allows more.
+    """
+    import threading
+
+    from gitbus.worker.loop import Options, Worker
+
+    stop, as_json, writing = threading.Event(), output.wants_json(), threading.Lock()
+
+    def on_signal(number: int, _: object) -> None:
+        if stop.is_set() and number == signal.SIGINT:
+            os._exit(128 + number)
+        # Setting it here could deadlock with the wait that this signal interrupted.
+        threading.Thread(target=stop.set).start()
+
+    def emit(event: str, text: str, task: str | None = None, **fields: object) -> None:
+        now = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime())
+        try:
+            with writing:
+                if as_json:
+                    output.say_json({"event": event, "at": now, "task": task, "text": text, **fields})
+                else:
+                    output.say(" ".join([now[11:19], event, *(task or "")[:12].split(), *text.split()]))
+        except NeedsAttention:  # nobody is reading any more
+            stop.set()
+
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(number) != signal.SIG_IGN:  # as under nohup
+            signal.signal(number, on_signal)
+    if Worker(name, Options(runtime, headless, timeout, ttl, once), stop, emit).run() in ("failed", "lost"):
+        click.get_current_context().exit(NeedsAttention.exit_code)

@@ -1,0 +1,1 @@
+"""Runs an agent's tasks with nobody watching. docs/worker.md describes it."""

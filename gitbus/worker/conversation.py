@@ -1,0 +1,95 @@
+"""One turn of the Agent Client Protocol."""
+
+import asyncio
+import json
+import sys
+from typing import Any, cast
+
+import acp
+from acp import schema
+
+from gitbus.version import __version__
+
+from .job import Ending, Job, brief
+
+_LOGIN_REQUIRED = -32000
+# Some runtimes give an MCP server no variables but those listed.
+_FOR_MCP = ("GITBUS_", "XDG_")
+
+
+class Conversation:
+    """The client's side. It offers the runtime no files and no terminal."""
+
+    def __init__(self, job: Job, process: asyncio.subprocess.Process) -> None:
+        self._job = job
+        self._session: str | None = None
+        self._cancelled = False
+        self._answer_is_old = False
+        self._tools: dict[str, schema.ToolCallStart] = {}
+        self._connection = acp.connect_to_agent(cast(acp.Client, self), process.stdin, process.stdout)
+
+    async def turn(self) -> Ending:
+        job, connection = self._job, self._connection
+        try:
+            us = schema.Implementation(name="gitbus", version=__version__)
+            await connection.initialize(protocol_version=acp.PROTOCOL_VERSION, client_info=us)
+            session = await connection.new_session(cwd=job.directory, mcp_servers=[self._mcp_server()])
+            self._session, job.prompted = session.session_id, True
+            text = schema.TextContentBlock(type="text", text=job.prompt())
+            return Ending((await connection.prompt(session_id=self._session, prompt=[text])).stop_reason)
+        except acp.RequestError as error:
+            said = f"{error} {json.dumps(error.data, default=str) if error.data else ''}".strip()
+            if error.code == _LOGIN_REQUIRED:
+                return Ending("login_required", f"wants a login. Log in on the worker's machine. It said: {said}")
+            return Ending("error", f"reported an error: {said}")
+        except ValueError as error:
+            return Ending("error", f"gave an answer that is not ACP: {error}")
+
+    async def cancel(self) -> None:
+        self._cancelled = True
+        if self._session:
+            await self._connection.cancel(session_id=self._session)
+
+    async def close(self) -> None:
+        await self._connection.close()
+
+    async def session_update(self, session_id: str, update: Any, **_: Any) -> None:
+        job = self._job
+        if session_id != self._session:
+            return
+        if isinstance(update, schema.ToolCallStart):
+            self._tools[update.tool_call_id], self._answer_is_old = update, True
+            job.news = f"Tool call {len(self._tools)}: {brief(update.title)}"
+        elif isinstance(update, schema.AgentMessageChunk) and isinstance(update.content, schema.TextContentBlock):
+            # What it said before its last tool call was commentary, unless nothing follows.
+            if self._answer_is_old and update.content.text.strip():
+                job.answer, self._answer_is_old = "", False
+            job.answer += update.content.text
+
+    async def request_permission(
+        self, session_id: str, tool_call: schema.ToolCallUpdate, options: list[schema.PermissionOption], **_: Any
+    ) -> schema.RequestPermissionResponse:
+        job, started = self._job, self._tools.get(tool_call.tool_call_id)
+        kind = tool_call.kind or (started.kind if started else None) or "other"
+        title = brief(tool_call.title or (started.title if started else ""))
+        # Never "always", which the runtime would save in the user's settings.
+        choices = {option.kind: option.option_id for option in options}
+        chosen = choices.get("allow_once") if job.settings.permits(kind) else None
+        self._answer_is_old = True
+        if chosen is None and not self._cancelled:
+            chosen, job.answer = choices.get("reject_once"), ""
+            job.news = f"Permission denied ({kind}): {title}"
+            job.denials.append(job.news)
+            job.emit("denied", job.news, kind=kind)
+        if chosen is None or self._cancelled:
+            return schema.RequestPermissionResponse(outcome=schema.DeniedOutcome(outcome="cancelled"))
+        return schema.RequestPermissionResponse(outcome=schema.AllowedOutcome(outcome="selected", option_id=chosen))
+
+    def _mcp_server(self) -> schema.McpServerStdio:
+        given = self._job.environment.items()
+        return schema.McpServerStdio(
+            name="gitbus",
+            command=sys.executable,
+            args=["-P", "-m", "gitbus", "mcp", "--as", self._job.agent],
+            env=[schema.EnvVariable(name=name, value=value) for name, value in given if name.startswith(_FOR_MCP)],
+        )

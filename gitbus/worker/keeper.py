@@ -1,0 +1,71 @@
+"""Looks after a claim while the runtime works: renews it, reports progress, and notices when it is lost."""
+
+import threading
+import time
+from contextlib import suppress
+from typing import Self
+
+from gitbus.client.library import Client
+from gitbus.errors import Error
+
+from .job import Job
+from .link import will_pass
+
+_PROGRESS_GAP_S = 30.0
+_RENEWALS_PER_TERM = 3
+_WATCH_S = 1.0
+_RETRY_S = 5.0
+
+
+class Keeper:
+    def __init__(self, job: Job, home: str, ttl_s: float) -> None:
+        self.lost = False
+        self._job = job
+        self._client = Client(job.agent, home)
+        self._id, self._claim = job.task["id"], job.task["claim"]
+        self._renewal_gap_s = ttl_s / _RENEWALS_PER_TERM
+        self._renew_at = time.monotonic() + self._renewal_gap_s
+        self._report_at, self._reported, self._trouble = 0.0, "", ""
+        self._over = threading.Event()
+        self._writing = threading.Lock()
+
+    def __enter__(self) -> Self:
+        threading.Thread(target=self._keep, daemon=True).start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._over.set()
+
+    def settle(self) -> None:
+        """After the exit: wait until no renewal is on its way."""
+        with self._writing:
+            pass
+
+    def _keep(self) -> None:
+        with self._client:
+            while not self.lost and not self._over.is_set():
+                try:
+                    self.lost = bool(self._client.task_watch(self._id, self._claim, min(_WATCH_S, self._renewal_gap_s)))
+                    with self._writing:
+                        if not self.lost and not self._over.is_set():
+                            self._report()
+                            self._renew()
+                except Error as error:
+                    self.lost = not will_pass(error)
+                    if not self.lost and error.code != self._trouble:
+                        self._job.emit("retrying", f"{error.code}: {error.message}", code=error.code)
+                    self._trouble = error.code
+                    self._over.wait(_WATCH_S)
+
+    def _renew(self) -> None:
+        if (now := time.monotonic()) >= self._renew_at:
+            self._renew_at = now + min(_RETRY_S, self._renewal_gap_s)
+            self._client.task_renew(self._id, claim=self._claim)
+            self._renew_at, self._trouble = now + self._renewal_gap_s, ""
+
+    def _report(self) -> None:
+        if (news := self._job.news) != self._reported and time.monotonic() >= self._report_at:
+            self._report_at, self._reported = time.monotonic() + _PROGRESS_GAP_S, news
+            with suppress(Error):  # such as for a secret in a command line. The work matters more.
+                self._client.task_progress(self._id, news, claim=self._claim)
+                self._job.emit("progress", news)

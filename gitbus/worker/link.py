@@ -1,0 +1,49 @@
+"""The worker's connection to the bus, which waits out whatever will pass."""
+
+import threading
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from gitbus.client.library import Client
+from gitbus.errors import Error, NotStored
+
+from .job import Emit
+
+T = TypeVar("T")
+# A person can mend the last two while the worker waits.
+_PASSING = ("remote_unreachable", "rate_limited", "ledger_forked", "bad_document")
+_FIRST_PAUSE_S = 0.5
+_LONGEST_PAUSE_S = 15.0
+
+
+class Stopped(Exception):
+    """The worker was told to stop while it waited."""
+
+
+def will_pass(error: Error) -> bool:
+    return isinstance(error, NotStored) or error.code in _PASSING
+
+
+class Link:
+    def __init__(self, client: Client, stop: threading.Event, emit: Emit) -> None:
+        self.client = client
+        self._stop = stop
+        self._emit = emit
+
+    def call(self, operation: str, /, **arguments: Any) -> Any:
+        return self.patiently(lambda: self.client.call(operation, **arguments))
+
+    def patiently(self, attempt: Callable[[], T]) -> T:
+        pause_s, told = _FIRST_PAUSE_S, None
+        while True:
+            try:
+                return attempt()
+            except Error as error:
+                if not will_pass(error):
+                    raise
+                if error.code != told:
+                    self._emit("retrying", f"{error.code}: {error.message}", code=error.code)
+                told = error.code
+            if self._stop.wait(pause_s):
+                raise Stopped
+            pause_s = min(2 * pause_s, _LONGEST_PAUSE_S)

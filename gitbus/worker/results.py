@@ -1,0 +1,121 @@
+"""Ends a task. A result is on disk before it is reported, and stays there unless the thread has all of it."""
+
+import json
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+from gitbus.errors import Refused
+from gitbus.protocol import Json
+from gitbus.store import durable
+
+from .job import FINISHED, Emit, Ending, Job, brief
+from .link import Link, Stopped
+
+_MOST_DENIALS = 10
+_EXCERPT_BYTES = 8000
+_UNFIT = ("too_large", "secret")
+
+
+@dataclass(frozen=True)
+class Result:
+    task: str
+    claim: str
+    done: bool
+    stop_reason: str
+    text: str
+
+    @classmethod
+    def of(cls, job: Job, ending: Ending) -> "Result":
+        answer = job.answer.strip("\n") if job.answer.strip() else ""
+        parts = [answer]
+        if not (done := ending.stop_reason == FINISHED and bool(answer)):
+            stopped = "gave no answer." if ending.stop_reason == FINISHED else "stopped before it had finished."
+            parts = [f"Failed ({ending.stop_reason}): {job.program.runtime} {ending.problem or stopped}"]
+            parts += [f"The end of its stderr:\n{job.stderr}"] * bool(job.stderr)
+            parts += [f"Its answer so far:\n{answer}"] * bool(answer)
+        if denials := list(dict.fromkeys(job.denials))[:_MOST_DENIALS]:
+            remedy = f"The worker's machine decides that, with agents.{job.agent}.worker.permissions in config.yaml."
+            parts.append("\n".join(f"gitbus: {line}" for line in [*denials, remedy]))
+        text = "\n\n".join(parts).encode(errors="replace").decode()
+        return cls(job.task["id"], job.task["claim"], done, ending.stop_reason, text)
+
+
+class Results:
+    def __init__(self, link: Link, directory: str, machine: str, emit: Emit) -> None:
+        self._link = link
+        self._directory = Path(directory)
+        self._machine = machine
+        self._emit = emit
+
+    def report_leftovers(self) -> None:
+        for path in sorted(self._directory.glob("*.json")):
+            try:
+                result = Result(**json.loads(path.read_bytes()))
+            except FileNotFoundError:  # another worker of this agent has seen to it
+                continue
+            except (OSError, ValueError, TypeError) as error:
+                self._emit("warning", f"Cannot read the unreported result {path}: {error}")
+                continue
+            self.report(result)
+
+    def report(self, result: Result) -> str:
+        """Returns the task's state, or `lost` if it is no longer ours to end."""
+        pending = self._save(result, "json", json.dumps(asdict(result)))
+        about: Json = {"task": result.task, "stop_reason": result.stop_reason}
+        try:
+            state = self._end(result)["state"]
+            self._emit(state, brief(result.text) if state == "failed" else f"({result.stop_reason})", **about)
+        except Stopped:
+            self._emit("unreported", f"The next worker will report the result, from {pending}", **about)
+            raise
+        except Refused as error:
+            state, kept = "lost", self._save(result, "txt", result.text)
+            self._emit(state, f"{error.message} The result is in {kept}", **about)
+        if pending:
+            pending.unlink(missing_ok=True)
+        return str(state)
+
+    def _end(self, result: Result) -> Json:
+        held = {"id": result.task, "claim": result.claim}
+        with suppress(Refused):  # if it matters, the ending is refused too
+            said = f"Stop reason: {result.stop_reason}"
+            self._link.call("task_progress", body=said, key=f"stop {result.claim}", **held)
+        operation = "task_done" if result.done else "task_fail"
+        for body in self._ever_shorter(result):
+            try:
+                return dict(self._link.call(operation, body=body, **held))
+            except Refused as error:
+                if error.code not in _UNFIT:
+                    raise
+        return dict(self._link.call(operation, **held))
+
+    def _ever_shorter(self, result: Result) -> Iterator[str]:
+        yield result.text
+        data, most = result.text.encode(), self._link.call("policy_show")["max-body"]
+        path = self._save(result, "txt", result.text)
+        self._emit("kept", f"The result cannot be sent as it is. It is in {path}", task=result.task, path=str(path))
+        where = f"on {self._machine}, in {path}"
+        if len(data) > most:
+            with suppress(Refused):
+                said = f"The whole result of task {result.task[:12]} is attached."
+                draft = {"reply_to": result.task, "body": said, "key": f"whole {result.claim}", "attach": [str(path)]}
+                self._link.call("send", messages=[draft])
+                where = f"attached in this thread, and {where}"
+            notice = f"gitbus: the result has {len(data)} bytes, which is over max-body. All of it is {where}"
+            room = max(0, min(_EXCERPT_BYTES, most - len(notice.encode()) - 20))
+            yield f"{notice}\n\nIt begins:\n{data[:room].decode(errors='ignore').rpartition(' ')[0]}"
+            yield notice
+        else:
+            yield f"gitbus: the result ({result.stop_reason}) seems to hold a secret, so it was not sent. It is {where}"
+
+    def _save(self, result: Result, suffix: str, text: str) -> Path | None:
+        path = self._directory / f"{result.task[:12]}-{result.claim[:12]}.{suffix}"
+        try:
+            durable.make_directory(str(self._directory))
+            durable.save(str(path), text.encode())
+        except OSError as error:  # it is still in memory, and may yet be reported
+            self._emit("warning", f"Cannot save {path}: {error.strerror}.", task=result.task)
+            return None
+        return path

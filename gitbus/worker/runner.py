@@ -1,0 +1,134 @@
+"""Runs a job's program until it has answered, has failed or must stop. Nothing of it is left running."""
+
+import asyncio
+import os
+import subprocess
+import sys
+import time
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager, suppress
+from functools import cache
+from tempfile import TemporaryFile
+from typing import IO
+
+from gitbus.errors import Refused
+from gitbus.format import secrets
+
+from . import lifeline
+from .job import FINISHED, Ending, Job
+
+_START_S = 120.0
+_CANCEL_S = 5.0
+_LAST_WORDS_S = 1.0
+_TICK_S = 0.05
+_STDERR_BYTES = 2000
+_STDERR_SCANNED_BYTES = 64 * 1024
+
+Process = asyncio.subprocess.Process
+Interruption = Callable[[], Ending | None]
+
+
+def run(job: Job, timeout_s: float, interruption: Interruption) -> Ending:
+    started = cache(time.monotonic)  # at the first look, when the program has been launched
+
+    def reason_to_stop() -> Ending | None:
+        elapsed = time.monotonic() - started()
+        if not job.prompted and elapsed > (start_s := min(_START_S, timeout_s)):
+            return Ending("timeout", f"did not open a session in {start_s:g} s.")
+        return Ending("timeout", f"timed out after {timeout_s:g} s.") if elapsed > timeout_s else interruption()
+
+    # Files, not pipes, which something left in the background could hold open.
+    try:
+        with TemporaryFile() as stderr:
+            ending = asyncio.run((_acp if job.program.mode == "acp" else _headless)(job, stderr, reason_to_stop))
+            job.stderr = _tail(stderr)
+    except OSError as error:
+        return Ending("error", f"could not be run: {error}")
+    return ending
+
+
+async def _acp(job: Job, stderr: IO[bytes], reason_to_stop: Interruption) -> Ending:
+    from .conversation import Conversation  # the SDK takes a second to import
+
+    async with _started(job, subprocess.PIPE, stderr) as process:
+        conversation = Conversation(job, process)
+        turn = asyncio.create_task(conversation.turn())
+        try:
+            if ending := await _until(lambda: turn.done() or process.returncode is not None, reason_to_stop):
+                if job.prompted:
+                    with suppress(OSError):
+                        async with asyncio.timeout(_CANCEL_S):
+                            await conversation.cancel()
+                            await turn
+                return ending
+            with suppress(OSError):
+                return await asyncio.wait_for(turn, _LAST_WORDS_S)
+            with suppress(TimeoutError):
+                await asyncio.wait_for(process.wait(), _LAST_WORDS_S)
+            return _crash(process)
+        finally:
+            turn.cancel()
+            with suppress(OSError):
+                await asyncio.wait_for(conversation.close(), _LAST_WORDS_S)
+
+
+async def _headless(job: Job, stderr: IO[bytes], reason_to_stop: Interruption) -> Ending:
+    with TemporaryFile() as stdout:
+        async with _started(job, stdout, stderr) as process:
+            assert process.stdin
+            process.stdin.write(job.prompt().encode())
+            process.stdin.close()
+            job.prompted = True
+            ending = await _until(lambda: process.returncode is not None, reason_to_stop)
+        stdout.seek(0)
+        job.answer = stdout.read().decode(errors="replace")
+    return ending or (_crash(process) if process.returncode else Ending(FINISHED))
+
+
+async def _until(is_over: Callable[[], bool], reason_to_stop: Interruption) -> Ending | None:
+    while not is_over():
+        if ending := reason_to_stop():
+            return ending
+        await asyncio.sleep(_TICK_S)
+    return None
+
+
+@asynccontextmanager
+async def _started(job: Job, stdout: int | IO[bytes], stderr: IO[bytes]) -> AsyncIterator[Process]:
+    guard = await asyncio.create_subprocess_exec(
+        *(sys.executable, "-P", lifeline.__file__), stdin=subprocess.PIPE, stdout=stderr, start_new_session=True
+    )
+    assert guard.stdin
+    try:
+        process = await asyncio.create_subprocess_exec(
+            *job.program.words,
+            stdin=subprocess.PIPE,
+            stdout=stdout,
+            stderr=stderr,
+            cwd=job.directory,
+            env=job.environment,
+            start_new_session=True,
+        )
+        guard.stdin.write(b"%d\n" % process.pid)
+        yield process
+    finally:
+        guard.stdin.close()
+        await guard.wait()
+    with suppress(TimeoutError):
+        await asyncio.wait_for(process.wait(), _LAST_WORDS_S)
+
+
+def _crash(process: Process) -> Ending:
+    if (status := process.returncode) is None:
+        return Ending("crash", "closed its output.")
+    return Ending("crash", f"exited with status {status}." if status >= 0 else f"was killed by signal {-status}.")
+
+
+def _tail(file: IO[bytes]) -> str:
+    file.seek(max(0, file.seek(0, os.SEEK_END) - _STDERR_SCANNED_BYTES))
+    data = file.read(_STDERR_SCANNED_BYTES)
+    try:  # the cut could remove what marks a secret, and leave the rest of it
+        secrets.refuse_secrets(data, "stderr")
+    except Refused:
+        return "(withheld, since it seems to hold a secret)"
+    return data[-_STDERR_BYTES:].decode(errors="replace").strip()

@@ -1,0 +1,75 @@
+"""What this machine lets a worker do, and with which program. None of it comes from the bus."""
+
+import shutil
+from dataclasses import dataclass
+
+from gitbus.errors import Refused
+from gitbus.store.config import Config
+from gitbus_registry import runtimes
+from gitbus_registry.documents import Fields
+from gitbus_registry.errors import RegistryError
+from gitbus_registry.names import is_name, suggestion
+
+_ALL = "all"
+_TOOL_KINDS = ("read", "edit", "delete", "move", "search", "execute", "think", "fetch", "switch_mode", "other")
+_FIELDS = ("senders", "permissions")
+
+
+@dataclass(frozen=True)
+class Settings:
+    senders: list[str]
+    permissions: list[str]
+
+    @classmethod
+    def read(cls, path: str, agent: str, machine: str) -> "Settings":
+        config = Config(path)
+        try:
+            config.refresh()
+            fields = Fields(f"{path}: agents.{agent}.worker", config.agent(agent).get("worker", {}))
+            fields.rest.update({name: [value] for name, value in fields.rest.items() if isinstance(value, str)})
+            senders = fields.texts("senders", _is_sender, 'name, name@machine or "*@machine"')
+            kinds = (_ALL, *_TOOL_KINDS)
+            permissions = fields.texts("permissions", lambda kind: kind.lower() in kinds, ", ".join(kinds))
+        except RegistryError as error:
+            raise Refused(error.code, error.message) from None
+        for unknown in fields.rest:
+            hint = suggestion(unknown, _FIELDS) or f" Fields: {', '.join(_FIELDS)}."
+            raise Refused("bad_document", f"{fields.source}: no field {unknown[:40]!r}.{hint}")
+        return cls([f"*@{machine}", *map(_normalised, senders)], [kind.lower() for kind in permissions])
+
+    def accepts(self, name: str, machine: str) -> bool:
+        return not {name, f"{name}@{machine}", f"*@{machine}"}.isdisjoint(self.senders)
+
+    def permits(self, kind: str) -> bool:
+        return kind in self.permissions or _ALL in self.permissions
+
+
+def _normalised(sender: str) -> str:
+    return sender.strip().lower().removeprefix("@")
+
+
+def _is_sender(typed: str) -> bool:
+    name, at, machine = _normalised(typed).partition("@")
+    return (name == "*" or is_name(name)) and is_name(machine) if at else is_name(name)
+
+
+@dataclass(frozen=True)
+class Program:
+    runtime: str
+    mode: str  # acp or headless
+    words: tuple[str, ...]
+
+    @classmethod
+    def find(cls, runtime: str, headless: bool) -> "Program":
+        try:
+            manifest = runtimes.load(runtime.strip().lower())
+        except RegistryError as error:
+            raise Refused(error.code, error.message) from None
+        ways = {"acp": () if headless else manifest.acp, "headless": manifest.headless}
+        for mode, words in ways.items():
+            if words and shutil.which(words[0]):
+                return cls(manifest.name, mode, words)
+        if missing := " or ".join(dict.fromkeys(words[0] for words in ways.values() if words)):
+            raise Refused("not_installed", f"The runtime {manifest.name} is not installed: no {missing} on PATH.")
+        wanted = "headless" if headless else "acp or headless"
+        raise Refused("bad_manifest", f"The runtime {manifest.name} has no {wanted} command. See: {manifest.source}")
