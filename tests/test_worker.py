@@ -147,6 +147,19 @@ def test_the_runtime_dies_with_the_worker_and_the_task_goes_back(solo, project, 
     eventually(lambda: not any(map(is_alive, pids)) and alice.task_show(task.id).state == "open")
 
 
+def test_a_worker_whose_claim_was_replaced_stops_the_runtime(solo, project):
+    bob = solo.client("bob")
+    task = solo.client("alice").task_submit("bob", "hang")
+    with working(solo, "bob", "--headless", "--once", "--ttl", "1") as worker:
+        pids = read(project / "pids")
+        worker.child.send_signal(signal.SIGSTOP)
+        eventually(lambda: bob.task_show(task.id).state == "open")
+        second = bob.task_claim(task.id)
+        worker.child.send_signal(signal.SIGCONT)
+        assert worker.child.wait(60) == 6 and worker.said("lost")
+    assert not any(map(is_alive, pids)) and bob.task_show(task.id).claim == second.claim
+
+
 def test_a_remote_sender_is_told_once_and_served_once_allowed(pair):
     laptop, mini = pair
     project, alice = employ(mini), laptop.client("alice")
@@ -219,6 +232,7 @@ def test_mistakes_are_refused_before_anything_is_claimed(solo, project):
         ("bob", "--runtime", "absent"): "not_installed",
     }.items():
         assert solo.refused("worker", *words)["code"] == code
+    solo.run("worker", "bob", "--ttl", "30d", exit=2)
     for field, value in {"senders": ["*"], "permissions": ["exec"], "sender": ["alice"]}.items():
         configure(solo, "bob", **{field: value})
         message = solo.refused("worker", "bob")["message"]

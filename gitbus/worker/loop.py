@@ -10,7 +10,8 @@ from functools import partial
 from gitbus import protocol
 from gitbus.client.library import Client
 from gitbus.client.session import new_key
-from gitbus.errors import Error, Refused
+from gitbus.errors import Error, Refused, UsageError
+from gitbus.format.leases import LONGEST_TTL_MS
 from gitbus.home import Home
 from gitbus.protocol import Json
 from gitbus_registry import runtimes
@@ -41,6 +42,8 @@ class Options:
 
 class Worker:
     def __init__(self, name: str, options: Options, stop: threading.Event, emit: Emit) -> None:
+        if not 1 <= options.ttl_s <= LONGEST_TTL_MS / 1000:
+            raise UsageError("bad_ttl", "A worker's --ttl is from 1s to 7d. It is renewed while the task runs.")
         self._options, self._stop, self._emit = options, stop, emit
         self._home = Home()
         self._link = Link(Client(name), stop, emit)
