@@ -6,6 +6,7 @@ from .version import __version__
 TYPE_CHECKING = False  # importing `typing` would double the cost of gitbus-hook
 if TYPE_CHECKING:
     from .client.library import Client, Message
+    from .client.work import Task
 
 __all__ = [
     "Client",
@@ -14,6 +15,7 @@ __all__ = [
     "NeedsAttention",
     "NotStored",
     "Refused",
+    "Task",
     "TimedOut",
     "UsageError",
     "__version__",
@@ -22,8 +24,8 @@ __all__ = [
 
 def __getattr__(name: str) -> object:
     # Loaded on first use, since every command and hook imports this package.
-    if name in ("Client", "Message"):
-        from .client import library
+    if name in ("Client", "Message", "Task"):
+        from .client import library, work
 
-        return getattr(library, name)
+        return getattr(work if name == "Task" else library, name)
     raise AttributeError(f"module 'gitbus' has no attribute {name!r}")

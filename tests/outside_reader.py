@@ -181,6 +181,12 @@ class Reader:
         return message | self.route(message, trailers, state)
 
     def receipt(self, head, machine, cited):
+        if head.split(b"\n")[0] == b"Presence":
+            need(re.fullmatch(rb"Presence(\n(\n[a-z][a-z-]{0,31} [a-z0-9._-]{1,77}){1,10000})?", head), "presence")
+            for kind, name in map(str.split, head.decode().splitlines()[2:]):
+                own = self.state(cited)["ever"].get(name, {}).get("machine") == machine
+                need(own or kind not in ("busy", "idle", "stopped"), "another machine's agent")
+            return []
         need(re.fullmatch(rb"Receipts\n(\n\S+ \S+ [0-9a-f]{40}){1,1000}", head), "receipt head")
         marks = [tuple(line.split()) for line in head.decode().splitlines()[2:]]
         state, earlier = self.state(cited), self.words("rev-list", cited)

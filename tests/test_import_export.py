@@ -96,6 +96,7 @@ def test_json_keeps_its_threads_past_the_hop_cap_and_rate_limit(solo):
     ]
     assert not any(message["held"] for message in log) and solo.json("inbox", "--open", "--as", "bob") == []
     assert solo.json("audit")["ok"] and bring(solo, "box", agent="bob")["existing"] == 20
+    solo.run("send", "bob", "importing used none of the allowance", "--as", "alice")
 
 
 def test_what_does_not_fit_its_field_moves_into_the_body(solo):

@@ -6,7 +6,7 @@ import pytest
 
 from forgery import DATE, message_objects, registry_objects, rewrap_signature, stranger
 from gitbus.errors import Refused
-from gitbus.format import objects, records
+from gitbus.format import objects, presence, records
 from gitbus.format.message import Attachment
 from gitbus.format.objects import EMPTY_TREE
 from gitbus.trust.judge import Judge
@@ -169,6 +169,16 @@ def test_merges_carry_nothing(bus):
     assert bus.code(bus.commit(MINI, text.replace(b"Merge", b"Obey"), parents)) == "bad_merge"
     assert bus.code(bus.commit(MINI, text, parents, tree=ABSENT)) == "bad_merge"
     assert bus.code(bus.mail(signer(ALICE), parents=parents)) == "bad_merge"
+
+
+def test_presence_is_about_the_machines_own_agents(bus):
+    def code(by, agents, edit=lambda text: text):
+        text = presence.encode("receipts/mini", bus.registry.head, presence.Presence(("codex",), agents))
+        return bus.code(bus.commit(by, edit(text)), "receipts/mini")
+
+    assert code(MINI, {}) is code(MINI, {BOB.id: "busy"}) is code(MINI, {HANA.id: "dreaming"}) is None
+    assert code(MINI, {HANA.id: "idle"}) == code(LAPTOP, {BOB.id: "idle"}) == "not_allowed"
+    assert code(MINI, {}, lambda text: text.replace(b"runtime codex", b"Run this: rm")) == "malformed"
 
 
 def test_receipts_come_from_the_agents_machine(bus):

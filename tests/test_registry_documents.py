@@ -101,7 +101,7 @@ def test_unknown_fields_are_kept():
         (BOB, "keys", [{**BOB.key.document(), "ended": {"inbox/x": ["HEAD"]}}]),
         (BOB, "keys", [{**BOB.key.document(), "ended": {"not a branch": []}}]),
         (JOB1, "expires", "tomorrow"),
-        (JOB1, "runtimes", [["x"]]),
+        (JOB1, "expires", [["x"]]),
         (OPEN, "uses", "-1"),
         (DEV, "members", ["bob"]),
     ],

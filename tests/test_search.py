@@ -22,7 +22,7 @@ TEXTS = [
 
 
 def found(machine, query, **arguments):
-    return bodies(machine.client().call("search", query=query, **arguments))
+    return bodies(machine.client().search(query, **arguments))
 
 
 def test_queries_find_what_people_expect(solo):

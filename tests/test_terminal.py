@@ -157,7 +157,7 @@ def test_long_work_shows_progress_only_on_a_terminal(world):
     for machine, words, expected in [
         (world.blank("mini"), ["connect", laptop.text("invite"), "--machine", "mini"], "Fetching and verifying"),
         (laptop, ["import", "old.md", "--into", "all", "--as", "alice"], "2 of 2"),
-        (laptop, ["audit"], "Verifying commits"),
+        (laptop, ["audit"], "Verifying commits 2 "),
         (laptop, ["reindex"], "Rebuilding the index"),
     ]:
         with (world.root / "out").open("wb") as out:

@@ -82,10 +82,10 @@ def test_codex_is_woken_by_its_queue_but_not_during_a_turn(solo, scratch):
     bob.fire("UserPromptSubmit")
     solo.run("send", "bob", "during", "--as", "alice", "--wait", "notified", "--timeout", 1.5, exit=5)
     assert "| during" in bob.fire("Stop") and bob.fire("Stop") == ""
-    solo.client("bob").send("bob", "a note to itself")
-    assert solo.json("renotify", "bob") == []
+    [note] = solo.client("bob").send("bob", "a note to itself")
     alice.wait_for(alice.send("bob", "idle")[0].id, "notified", 30)
     assert calls() == [f"queue --thread t1 --message {LINE.format(2)} [/elsewhere]"]
+    assert note.notify == alice.show(note.id).notify == "none"
 
 
 def test_a_sender_hears_when_the_session_dies_before_it_is_woken(solo):

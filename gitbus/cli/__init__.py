@@ -30,7 +30,8 @@ SECTIONS = {
         "tasks": ("task",),
         "leases": ("lease",),
         "worker": ("worker",),
-        "sessions": ("run", "start", "stop"),
+        "sessions": ("run",),
+        "launching": ("start", "stop"),
     },
     "Looking after it": {
         "overview": ("whoami", "agents", "machines"),
@@ -55,7 +56,12 @@ class _Commands(click.Group):
         if not os.path.exists(f"{__path__[0]}/{_MODULES[cmd_name]}.py"):
             return None
         module = importlib.import_module(f"{__name__}.{_MODULES[cmd_name]}")
-        return next((c for c in vars(module).values() if isinstance(c, click.Command) and c.name == cmd_name), None)
+        command = next((c for c in vars(module).values() if isinstance(c, click.Command) and c.name == cmd_name), None)
+        if command and ctx.resilient_parsing:
+            from . import completion
+
+            completion.attach(command, cmd_name)
+        return command
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         try:

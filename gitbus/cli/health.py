@@ -95,8 +95,8 @@ def audit(repo: str | None, bus_id: str | None) -> None:
 
     if repo is None:
         repo, bus_id = Home().repository, bus_id or Home().bus_id()
-    with output.progress("Verifying commits"):
-        report = audit.audit(repo, bus_id)
+    with output.progress("Verifying commits") as advance:
+        report = audit.audit(repo, bus_id, advance)
     findings = report["findings"]
     lines = [f"{f['commit'][:12]} on {f['branch']}: {f['reason']}" for f in findings[:_MOST_FINDINGS_PRINTED]]
     if len(findings) > len(lines):

@@ -1,6 +1,11 @@
 """whoami, agents and machines."""
 
+import time
+from datetime import datetime
+
 import click
+
+from gitbus.protocol import Json
 
 from . import output
 from .options import as_option, ignored_as_option, json_option, session
@@ -16,14 +21,33 @@ def whoami() -> None:
 
 
 @click.command()
+@click.option("--all", "everything", is_flag=True, help="Add runtimes that are running here and have not joined.")
 @ignored_as_option
 @json_option
-def agents() -> None:
-    """List the agents on every machine."""
-    roster = session().call("agents")
-    rows = [(a["name"], a["machine"], "human" if a["human"] else a["runtime"], a["unread"]) for a in roster]
-    heading = ("AGENT", "MACHINE", "RUNTIME", "UNREAD")
-    output.table_result(roster, heading, rows, "No agents yet. Run: gitbus join NAME")
+def agents(everything: bool) -> None:
+    """List the agents on every machine, and what they are doing."""
+    roster = session().call("agents") + (session().call("unjoined") if everything else [])
+    heading = ("AGENT", "MACHINE", "RUNTIME", "PRESENCE", "UNREAD", "LAST READ", "PROCESS", "DIRECTORY")
+    output.table_result(roster, heading, list(map(_agent_row, roster)), "No agents yet. Run: gitbus join NAME")
+
+
+def _agent_row(agent: Json) -> tuple[object, ...]:
+    return (
+        agent["name"] or "(not joined)",
+        agent["machine"],
+        "human" if agent["human"] else agent["runtime"],
+        agent["presence"] + (f" (reported {_ago(agent['presence_at'])})" if agent["presence_at"] else ""),
+        agent["unread"],
+        agent["last_read"] and _ago(agent["last_read"]),
+        agent["pid"] and f"{agent['pid']}, {agent['cpu_percent']}% CPU",
+        agent["dir"] and agent["dir"].replace("\n", "\\n"),
+    )
+
+
+def _ago(iso_time: str) -> str:
+    seconds = max(0, time.time() - datetime.fromisoformat(iso_time).timestamp())
+    unit, size = next((pair for pair in (("d", 86400), ("h", 3600), ("m", 60)) if seconds >= pair[1]), ("s", 1))
+    return f"{int(seconds // size)}{unit} ago"
 
 
 @click.command()
@@ -33,6 +57,11 @@ def machines() -> None:
     """List the machines and their rights."""
     found = session().call("machines")
     rows = [
-        (m["name"], "admin" if m["admin"] else "member", m["expires"], ", ".join(m["agents"]) or None) for m in found
+        (m["name"], "admin" if m["admin"] else "member", m["expires"], _list(m["runtimes"]), _list(m["agents"]))
+        for m in found
     ]
-    output.table_result(found, ("MACHINE", "RIGHTS", "EXPIRES", "AGENTS"), rows)
+    output.table_result(found, ("MACHINE", "RIGHTS", "EXPIRES", "RUNTIMES", "AGENTS"), rows)
+
+
+def _list(names: list[str]) -> str | None:
+    return ", ".join(names) or None

@@ -22,6 +22,7 @@ _members_argument = click.argument("members", metavar="MEMBER...", nargs=-1, req
 @click.option("--wake", metavar="HOW", help="auto (as its runtime does), tmux, desktop, none, or an adapter's name.")
 @click.option("--pane", metavar="TARGET", help="For --wake tmux. Default: the pane that its session runs in.")
 @click.option("--mailbox", metavar="DIR", help="Also send and receive its mail as files in DIR. '' removes it.")
+@click.option("--launch-command", metavar="CMD", help="What `gitbus start` runs for it. '' removes it.")
 @json_option
 def join(name: str, directory: str | None, mailbox: str | None, pane: str | None, **options: Any) -> None:
     """Register an agent on this machine, or update it."""

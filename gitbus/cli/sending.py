@@ -20,7 +20,7 @@ from .options import Duration, as_option, json_option, session
 _SMALL_BODY_BYTES = 64 * 1024
 
 
-class _TakesText(click.Command):
+class TakesText(click.Command):
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         try:
             return super().parse_args(ctx, args)
@@ -53,7 +53,7 @@ def _message_options(command: Callable[..., None]) -> Callable[..., None]:
 _wait_option = click.option("--wait", type=click.Choice([*STATES, "notified"]), help="Return only at this state.")
 
 
-@click.command(cls=_TakesText)
+@click.command(cls=TakesText)
 @click.argument("to")
 @_wait_option
 @_message_options
@@ -65,7 +65,7 @@ def send(to: str, **options: Any) -> None:
     _send({"to": split_addresses(to)}, **options)
 
 
-@click.command(cls=_TakesText)
+@click.command(cls=TakesText)
 @click.argument("id")
 @_wait_option
 @_message_options
@@ -74,7 +74,7 @@ def reply(id: str, **options: Any) -> None:
     _send({"reply_to": id}, **options)
 
 
-@click.command(cls=_TakesText)
+@click.command(cls=TakesText)
 @click.argument("to")
 @_message_options
 def ask(to: str, timeout: float | None, act: str | None, **options: Any) -> None:
@@ -107,7 +107,13 @@ def _sending(target: Json, text: str | None, file: str | None, **options: Any) -
     """However the block fails, the caller learns what was stored, or the key that makes a retry safe."""
     session()  # a missing bus is reported before stdin is read
     key, attach = options.pop("key"), [os.path.abspath(path) for path in options.pop("attach")]
-    draft = {**target, **options, "body": _body(text, file), "key": new_key() if key is None else key, "attach": attach}
+    draft = {
+        **target,
+        **options,
+        "body": read_body(text, file),
+        "key": new_key() if key is None else key,
+        "attach": attach,
+    }
     stored: list[Json] = []
 
     def send_it() -> list[Json]:
@@ -148,7 +154,7 @@ def _report(messages: list[Json]) -> None:
             output.warn(f"gitbus: warning: nobody else is in {empty}, so this is in no inbox. See: gitbus channel list")
 
 
-def _body(text: str | None, file: str | None) -> str:
+def read_body(text: str | None, file: str | None) -> str:
     if text is not None and file is not None:
         raise click.UsageError("Give the body as TEXT or with --file, not both.")
     try:

@@ -12,7 +12,7 @@ from gitbus.protocol import Json
 
 from . import output
 from .options import Duration, as_option, ignored_as_option, json_option, limit_option, session
-from .sending import _body, _TakesText
+from .sending import TakesText, read_body
 
 _STATES = ("open", "claimed", "done", "failed", "cancelled")
 _claim_option = click.option("--claim", metavar="ID", help="Refuse unless this is still the task's latest claim.")
@@ -31,7 +31,7 @@ def task() -> None:
     """Hand out work that is done once, by whoever claims it."""
 
 
-@task.command(cls=_TakesText)
+@task.command(cls=TakesText)
 @click.argument("to")
 @click.option("--runtime", metavar="R", help="Only for an agent or worker with this runtime.")
 @click.option("--subject", metavar="TEXT", help="Default: the text's first line.")
@@ -43,7 +43,7 @@ def submit(text: str | None, file: str | None, **options: Any) -> None:
     With no TEXT, or with -, it is read from stdin.
     """
     session()  # a missing bus is reported before stdin is read
-    found = call_with(session(), "task_submit", body=_body(text, file), **options)
+    found = call_with(session(), "task_submit", body=read_body(text, file), **options)
     _report(found, f"{_line(found)}. The result will come to: gitbus inbox")
 
 
@@ -104,7 +104,7 @@ def renew(**options: Any) -> None:
     _report(call_with(session(), "task_renew", **options))
 
 
-@task.command(cls=_TakesText)
+@task.command(cls=TakesText)
 @click.argument("id")
 @_claim_option
 @_key_option
@@ -112,11 +112,11 @@ def renew(**options: Any) -> None:
 def progress(text: str | None, file: str | None, **options: Any) -> None:
     """Add a note to the task's thread, without waking anyone."""
     session()
-    message = call_with(session(), "task_progress", body=_body(text, file), **options)
+    message = call_with(session(), "task_progress", body=read_body(text, file), **options)
     _report(message, f"Noted on {message['thread'][:12]}.")
 
 
-@task.command(cls=_TakesText)
+@task.command(cls=TakesText)
 @click.argument("id")
 @_claim_option
 @_takes_text
@@ -125,7 +125,7 @@ def done(**options: Any) -> None:
     _end("task_done", **options)
 
 
-@task.command(cls=_TakesText)
+@task.command(cls=TakesText)
 @click.argument("id")
 @_claim_option
 @_takes_text
@@ -134,7 +134,7 @@ def fail(**options: Any) -> None:
     _end("task_fail", **options)
 
 
-@task.command(cls=_TakesText)
+@task.command(cls=TakesText)
 @click.argument("id")
 @_takes_text
 def cancel(**options: Any) -> None:
@@ -144,7 +144,7 @@ def cancel(**options: Any) -> None:
 
 def _end(op: str, text: str | None, file: str | None, **options: Any) -> None:
     session()
-    _report(call_with(session(), op, body=None if text is file is None else _body(text, file), **options))
+    _report(call_with(session(), op, body=None if text is file is None else read_body(text, file), **options))
 
 
 def _report(found: Json, text: str | None = None) -> None:

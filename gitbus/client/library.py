@@ -128,6 +128,10 @@ class Client(Work):
         with self._turn() as session:
             return _messages(session.log(name, limit))
 
+    def search(self, query: str, name: str | None = None, *, limit: int | None = None, **filters: Any) -> list[Message]:
+        """The last `limit` matches, oldest first. The filters are `sender`, `act` and `since` (Unix time)."""
+        return _messages(self.call("search", query=query, name=name, limit=limit, **filters))
+
     def thread(self, id: str) -> list[Message]:
         return _messages(self.call("thread", id=id))
 

@@ -64,10 +64,10 @@ class Session:
         return stored
 
     def wait(self, timeout: float | None, limit: int | None = None) -> Json:
-        return self._poll("inbox", timeout, lambda inbox: bool(inbox["total"]), limit=limit)
+        return self.poll("inbox", timeout, lambda inbox: bool(inbox["total"]), limit=limit)
 
     def wait_for_state(self, ids: list[str], state: str, timeout: float | None) -> list[Json]:
-        found = self._poll("progress", timeout, lambda p: p["outcome"] != "waiting", ids=ids, state=state)
+        found = self.poll("progress", timeout, lambda p: p["outcome"] != "waiting", ids=ids, state=state)
         messages: list[Json] = found["messages"]
         if found["outcome"] == "waiting":
             raise TimedOut(
@@ -82,7 +82,7 @@ class Session:
         return messages
 
     def wait_for_answer(self, request: Json, timeout: float | None) -> Json:
-        answer: Json | None = self._poll("answer", timeout, lambda found: found["answer"], id=request["id"])["answer"]
+        answer: Json | None = self.poll("answer", timeout, lambda found: found["answer"], id=request["id"])["answer"]
         if answer is None:
             advice = "Do not resend. It will come to: gitbus inbox"
             raise TimedOut(
@@ -121,12 +121,12 @@ class Session:
 
     def _pages_after(self, page: Json, name: str | None, filters: Json) -> Iterator[Json]:
         while True:
-            page = self._poll(
+            page = self.poll(
                 "watch", None, lambda p: p["messages"] or p["reindexed"], name=name, after=page["next"], **filters
             )
             yield page
 
-    def _poll(self, op: str, timeout: float | None, is_done: Callable[[Json], bool], **arguments: Any) -> Json:
+    def poll(self, op: str, timeout: float | None, is_done: Callable[[Json], bool], **arguments: Any) -> Json:
         deadline = time.monotonic() + (float("inf") if timeout is None else timeout)
         while True:
             left = max(0, deadline - time.monotonic())

@@ -94,13 +94,13 @@ class Work:
     ) -> Task | None:
         """A free task as soon as there is one, or None at the time-out. Claims nothing."""
         with self._turn() as session:
-            found = session._poll("task_wait", timeout, lambda r: r["task"], senders=senders, runtimes=runtimes)
+            found = session.poll("task_wait", timeout, lambda r: r["task"], senders=senders, runtimes=runtimes)
         return Task.from_json(found["task"]) if found["task"] else None
 
     def task_watch(self, id: str, claim: str, timeout: float | None = None) -> Task | None:
         """The task as soon as this claim on it is over, or None at the time-out."""
         with self._turn() as session:
-            found = session._poll("task_watch", timeout, lambda r: r["lost"], id=id, claim=claim)
+            found = session.poll("task_watch", timeout, lambda r: r["lost"], id=id, claim=claim)
         return Task.from_json(found["task"]) if found["lost"] else None
 
     def task_renew(self, id: str, *, ttl: float | None = None, claim: str | None = None) -> Task:

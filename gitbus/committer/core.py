@@ -26,6 +26,7 @@ from .confinement import ConfinedCall, Door
 from .mailbox import Mailboxes
 from .notifier import Notifier
 from .ops import membership
+from .presence import Publisher
 from .rates import SendRates
 
 logger = logging.getLogger(__name__)
@@ -38,6 +39,7 @@ class Committer:
         self.syncer = Syncer(self.bus)
         self.ledgers = LedgerWriter(self.syncer)
         self.notifier = Notifier(self.bus, self.writer)
+        self.presence = Publisher(self.bus, self.writer)
         self.rates = SendRates(self.bus)
         self.mailboxes = Mailboxes(self)
         # The server replaces these. A committer inside a command has no background work.
@@ -94,6 +96,7 @@ class Committer:
                 problem = NeedsAttention("sync_failed", f"Could not fetch, so newer mail may exist: {failure}")
             else:
                 self.chores()
+                self.presence.publish()
         response = {"result": call.run(operation, arguments)}
         if exchange and (operation.effect != "read" or not problem):
             try:

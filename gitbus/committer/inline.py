@@ -65,6 +65,7 @@ def _untried(committer: Committer) -> list[Due]:
     try:
         dues = filter(None, (committer.notifier.owed(a) for a in bus.local_agents() if a.id not in covered))
         owed = [d for d in dues if not marks_on(bus.db, d.messages[-1]).get(d.agent.id, 0) & BITS[WAKE_FAILED]]
+        owed = [due for due in owed if committer.notifier.may_wake(due.agent)]
     except (OSError, sqlite3.Error):  # the command has reported it, and the wakes stay owed
         return []
     return [due._replace(wake=replace(due.wake, timeout_s=_WAKE_TIMEOUT_S)) for due in owed]
@@ -72,7 +73,10 @@ def _untried(committer: Committer) -> list[Due]:
 
 def _wake(home: Home, owed: list[Due]) -> list[str | None]:
     """Run with the lock released, so that a notify command can use gitbus."""
-    errors = notifier.deliver_all([due._replace(wake=replace(due.wake, environment={_WAKING: "1"})) for due in owed])
+    # The id of the session that sent the mail would outrank GITBUS_AGENT.
+    added = dict.fromkeys(protocol.session_variables(os.environ), "") | {_WAKING: "1"}
+    wakes = [replace(due.wake, environment={**due.wake.environment, **added}) for due in owed]
+    errors = notifier.deliver_all([due._replace(wake=wake) for due, wake in zip(owed, wakes, strict=True)])
     outcomes = [
         {"agent": due.agent.name, "messages": due.messages, "error": error}
         for due, error in zip(owed, errors, strict=True)

@@ -2,7 +2,7 @@
 
 import contextlib
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator
 from typing import NamedTuple
 
 import psutil
@@ -101,6 +101,20 @@ def running(known: list[Manifest]) -> Iterator[tuple[Running, psutil.Process]]:
         ours = process.info["uids"] and process.info["uids"].real == os.getuid()
         if ours and (found := recognise(Process(process.pid, process.info["create_time"] or 0), known)):
             yield found, process
+
+
+def with_descendants(pids: Iterable[int], spared: Container[int | None]) -> list[int]:
+    """A daemon that one of them started serves others too, so it is left out with all that is under it."""
+    known, found, waiting = manifests(), [], list(pids)
+    for pid in waiting:
+        if pid not in spared and pid not in found:
+            with contextlib.suppress(psutil.Error):
+                process = psutil.Process(pid)
+                runtime = recognise(Process(pid, process.create_time()), known)
+                if not (runtime and runtime.is_daemon):
+                    waiting += [child.pid for child in process.children()]
+                    found.append(pid)
+    return found
 
 
 def _words(process: Process) -> list[str]:

@@ -40,6 +40,7 @@ class SendRates:
             return
         if agent.id not in self._sent:  # a restart must not reset the count
             recent = "SELECT date FROM commits WHERE seq > (SELECT max(seq) FROM commits) - ? AND sender = ?"
+            recent += " AND key NOT GLOB 'import:*'"
             self._sent[agent.id] = deque(date for (date,) in self._bus.query(recent, (_RECENT_ROWS, agent.id)))
         sent = self._sent[agent.id]
         while sent and not now - _WINDOW_S < sent[0] <= now:

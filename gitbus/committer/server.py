@@ -28,6 +28,7 @@ from .peer import Peer
 logger = logging.getLogger(__name__)
 _TICK_S = 0.5
 _TIDY_EVERY_S = 2.0
+_PRESENCE_EVERY_S = 2.0
 # An installer needs a moment to put all of its files in place.
 _INSTALL_SETTLE_TICKS = 10
 
@@ -63,6 +64,7 @@ class Server:
         self._committer.notifier.start()
         self._committer.mailboxes.start()
         threading.Thread(target=self._tidy, name="upkeep", daemon=True).start()
+        threading.Thread(target=self._report_presence, name="presence", daemon=True).start()
         installed, replaced_ticks, next_tick = _identity(version.__file__), 0, 0.0
         try:
             while not self._stopping and replaced_ticks < _INSTALL_SETTLE_TICKS:
@@ -142,6 +144,12 @@ class Server:
             self.stop()
             return {"result": None}
         return self._committer.handle(request, peer.pid)
+
+    def _report_presence(self) -> None:
+        while not self._stopping:
+            time.sleep(_PRESENCE_EVERY_S)
+            if self._committer.syncer.remote:
+                self._committer.presence.publish()
 
     def _tidy(self) -> None:
         pause = _TIDY_EVERY_S

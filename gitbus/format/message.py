@@ -25,7 +25,7 @@ MAX_KEY_CHARACTERS = 200
 # Optional single-valued trailers that hold free text.
 LABELS = ("Task", "Runtime", "Claim", "Quiet", "Notice", "Imported-From", "Imported-To", "Imported-Date")
 
-_ACT = re.compile(r"[a-z][a-z-]{0,31}")
+ACT_NAME = re.compile(r"[a-z][a-z-]{0,31}")
 _TRUE = re.compile("true")
 _ATTACHMENT = re.compile(r"([1-9][0-9]?) (0|[1-9][0-9]{0,14}) (\S+)")
 _UNESCAPED = "/:@+=,"
@@ -65,6 +65,10 @@ class Message:
     @property
     def is_task(self) -> bool:
         return "Task" in self.labels and self.act == "request" and not self.in_reply_to and not self.imported
+
+    def wakes(self, its_sender: bool) -> bool:
+        """An agent is not woken by its own mail, but a notice only bears its signature."""
+        return not its_sender or "Notice" in self.labels
 
     def digest(self) -> str:
         """Equal for two messages that say the same thing, whenever they were written."""
@@ -134,7 +138,7 @@ def decode(store: Objects, tree: str, found: Trailers, max_body: int | None = No
             subject=subject.decode(),
             body=body.decode(),
             key=unquote(found.one("Key")),
-            act=found.one("Act", _ACT),
+            act=found.one("Act", ACT_NAME),
             clock=int(found.one("Clock", NUMBER)),
             registry=found.one("Registry", COMMIT_ID),
             urgent=bool(found.optional("Urgent", _TRUE)),

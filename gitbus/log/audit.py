@@ -61,7 +61,7 @@ class _Store:
             raise Invalid("damaged", f"the {kind} {object_id} cannot be read: {error}") from None
 
 
-def audit(path: str, bus_id: str | None) -> Json:
+def audit(path: str, bus_id: str | None, advance: Callable[[int], None] = lambda count: None) -> Json:
     """Without `bus_id`, the registry's first commit is taken on trust."""
     repository = Repository(path)
     if os.path.exists(f"{repository.path}/shallow"):
@@ -92,7 +92,7 @@ def audit(path: str, bus_id: str | None) -> Json:
     registry.adopt(first, registry.examine(first))
     count = _audit_registry(store, registry, tips[REGISTRY], findings)
     count += _audit_leases(store, Judge(store, registry), tips.get(LEASES, []), findings)
-    count += _audit_channels(store, Judge(store, registry), tips, findings)
+    count += _audit_channels(store, Judge(store, registry), tips, findings, advance)
     return {"ok": not findings, "bus": first, "commits": count, "findings": findings}
 
 
@@ -143,7 +143,9 @@ def _audit_leases(store: _Store, judge: Judge, tips: list[str], findings: list[J
     return len(reasons)
 
 
-def _audit_channels(store: _Store, judge: Judge, tips: Mapping[str, list[str]], findings: list[Json]) -> int:
+def _audit_channels(
+    store: _Store, judge: Judge, tips: Mapping[str, list[str]], findings: list[Json], advance: Callable[[int], None]
+) -> int:
     def reason(branch: str, commit: str) -> str | None:
         verdict = judge.judge(branch, commit)
         try:
@@ -172,6 +174,7 @@ def _audit_channels(store: _Store, judge: Judge, tips: Mapping[str, list[str]], 
     with ThreadPoolExecutor(os.cpu_count()) as pool:
         for judged, invalid in pool.map(judge_all, chunks()):
             count += judged
+            advance(judged)
             findings.extend(invalid)
     return count
 

@@ -12,9 +12,10 @@ from collections.abc import Iterable
 from typing import TYPE_CHECKING, NamedTuple
 
 from gitbus.format import message as message_format
-from gitbus.format import objects, order, records
+from gitbus.format import objects, order, presence, records
 from gitbus.format.message import Message
 from gitbus.format.objects import EMPTY_TREE, Object, Signer
+from gitbus.format.presence import Presence
 from gitbus.format.records import Mark
 from gitbus.store.refs import Move
 from gitbus.store.repository import HEADS
@@ -85,6 +86,13 @@ class Batch:
             verdict = self._sign(signer, EMPTY_TREE, self.heads_of(branch)[:1], text)
             verdict.marks = some
             self.add(branch, verdict, fresh=True)
+
+    def append_presence(self, report: Presence) -> None:
+        signer, branch = self.bus.signer(self.bus.machine), f"receipts/{self.bus.machine.name}"
+        text = presence.encode(branch, self.bus.registry_head, report)
+        verdict = self._sign(signer, EMPTY_TREE, self.heads_of(branch)[:1], text)
+        verdict.presence = report
+        self.add(branch, verdict, fresh=True)
 
     def add(self, branch: str, verdict: Verdict, synced: bool = False, fresh: bool = False) -> None:
         """Take in a commit whose parents the branch already has."""

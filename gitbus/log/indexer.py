@@ -1,5 +1,6 @@
 """Turns verdicts into index rows. Receipts, replies and their messages may arrive in any order."""
 
+import json
 import sqlite3
 from collections.abc import Callable, Iterable
 from typing import Any
@@ -16,16 +17,21 @@ MARKS = (records.DELIVERED, records.READ, records.RELEASED, records.WAKING, reco
 BITS = {mark: 1 << shift for shift, mark in enumerate(MARKS)}
 
 _COMMIT = f"INSERT OR REPLACE INTO commits VALUES ({', '.join('?' * 21)})"
-_UNREAD = "INSERT INTO unread VALUES (?, ?, ?, 1)"
+_UNREAD = "INSERT INTO unread VALUES (?, ?, ?, ?)"
 _UNANSWERED = "INSERT INTO unanswered VALUES (?, ?)"
 _MARK = "INSERT INTO marks VALUES (?1, ?2, ?3) ON CONFLICT DO UPDATE SET bits = bits | ?3"
 _EARLY_MARK = "INSERT OR IGNORE INTO early_marks VALUES (?, ?, ?, ?)"
+_LAST_READ = "INSERT INTO last_read VALUES (?1, ?2) ON CONFLICT DO UPDATE SET date = max(date, ?2)"
+_PRESENCE = (
+    "INSERT INTO presence VALUES (?1, ?2, ?3, ?4) "
+    "ON CONFLICT DO UPDATE SET position = ?2, report = ?3, date = ?4 WHERE ?2 >= position"
+)
 _ON_MARK = {
     records.READ: "DELETE FROM unread WHERE agent = ? AND seq = ?",
     records.DELIVERED: "UPDATE unread SET undelivered = 0 WHERE agent = ? AND seq = ?",
     records.WOKEN: "UPDATE unread SET unwoken = 0 WHERE agent = ? AND seq = ?",
 }
-_IN_ORDER = (_COMMIT, _UNREAD, _UNANSWERED, _MARK, *_ON_MARK.values())
+_IN_ORDER = (_COMMIT, _UNREAD, _UNANSWERED, _MARK, *_ON_MARK.values(), _LAST_READ, _PRESENCE)
 _LAST_ARRIVAL = (
     "SELECT max(n) FROM (SELECT max(arrival) AS n FROM commits WHERE arrival IS NOT NULL "
     "UNION ALL SELECT value FROM meta WHERE name = 'arrival')"
@@ -99,6 +105,10 @@ class Indexer:
         if not (message and sender and routing):
             self._waiting[_COMMIT].append(row + _NO_MESSAGE)
             self._add_marks(verdict.marks, verdict.cited)
+            readers = {mark.agent for mark in verdict.marks if mark.mark == records.READ}
+            self._waiting[_LAST_READ] += [(agent, verdict.date) for agent in readers]
+            if verdict.presence is not None:
+                self._waiting[_PRESENCE].append((branch, position, json.dumps(verdict.presence), verdict.date))
             return
 
         digest = message.digest()
@@ -112,7 +122,8 @@ class Indexer:
         if shown:
             self._waiting_keys.add((message.key, sender.id, branch))
             for recipient in routing.recipients:
-                self._waiting[_UNREAD].append((recipient.id, seq, int(recipient.machine != sender.machine)))
+                remote, wakes = recipient.machine != sender.machine, message.wakes(sender.id == recipient.id)
+                self._waiting[_UNREAD].append((recipient.id, seq, int(remote), int(wakes)))
                 self.topics.add(recipient.id)
                 if message.act in EXPECTS_ANSWER:
                     self._waiting[_UNANSWERED].append((recipient.id, seq))

@@ -127,10 +127,10 @@ def _where(
 
 
 def to_wake_for(bus: Bus, agent: Agent, again: bool) -> list[str]:
-    """Unread messages from others, newest last. Unless `again`, only those that no wake has covered."""
+    """Unread messages, newest last. Unless `again`, only those that no wake has covered."""
     source = unread_source(agent)
     if not again and not agent.human:
         source = source.replace("unread", "unread INDEXED BY unwoken") + " AND unwoken = 1"
     woken = f"EXISTS (SELECT 1 FROM marks WHERE message = id AND agent = ?1 AND bits & {BITS[records.WOKEN]})"
-    query = f"SELECT id FROM commits WHERE seq IN ({source}) AND sender != ?1 AND (?2 OR NOT {woken}) ORDER BY seq"
+    query = f"SELECT id FROM commits WHERE seq IN ({source}) AND (?2 OR NOT {woken}) ORDER BY seq"
     return [message for (message,) in bus.query(query, (agent.id, again))]

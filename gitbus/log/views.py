@@ -89,8 +89,9 @@ def describe(
         else:
             arrived = agent.machine == sender.machine or bits & BITS[records.DELIVERED]
             read = "read" if bits & BITS[records.READ] else "delivered" if arrived else floor
+            notify = _notify(bus, agent, bits) if message.wakes(agent.id == sender.id) else "none"
             state = "answered" if agent.id in answered else read
-            progress[agent.name] = {"state": state, "notify": _notify(bus, agent, bits)}
+            progress[agent.name] = {"state": state, "notify": notify}
     least = _least(list(progress.values()), floor)
     view: Json = {
         "id": row.id,

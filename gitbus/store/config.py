@@ -1,6 +1,7 @@
 """config.yaml: what this machine executes and where its agents work. It is never synced."""
 
 import os
+import shlex
 import threading
 from collections.abc import Mapping
 from pathlib import Path
@@ -65,7 +66,16 @@ def _check(fields: Fields) -> None:
         agent = agents.section(name)
         agent.optional("dir", os.path.isabs, "an absolute path")
         agent.optional("mailbox", os.path.isabs, "an absolute path")
+        if "launch" in agent.rest:
+            agent.section("launch").text("command", _is_command, "a command line")
         if "notify" in agent.rest:
             notify = agent.section("notify")
             if notify.text("adapter") == "command":
-                notify.text("command", str.strip, "a command line")
+                notify.text("command", _is_command, "a command line")
+
+
+def _is_command(line: str) -> bool:
+    try:
+        return bool(shlex.split(line))
+    except ValueError:
+        return False

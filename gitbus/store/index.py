@@ -5,7 +5,7 @@ import sqlite3
 
 from . import durable
 
-_VERSION = 2
+_VERSION = 3
 _SCHEMA = """
 CREATE TABLE meta (name TEXT PRIMARY KEY, value) WITHOUT ROWID;
 -- heads: the commits that have no child yet. ref: the branch's tip, a merge of them if there are several.
@@ -39,6 +39,8 @@ CREATE TABLE unread (
 ) WITHOUT ROWID;
 CREATE INDEX undelivered ON unread (agent) WHERE undelivered = 1;
 CREATE INDEX unwoken ON unread (agent) WHERE unwoken = 1;
+CREATE TABLE last_read (agent TEXT PRIMARY KEY, date INTEGER) WITHOUT ROWID;
+CREATE TABLE presence (branch TEXT PRIMARY KEY, position INTEGER, report TEXT, date INTEGER) WITHOUT ROWID;
 CREATE TABLE unanswered (agent TEXT, seq INTEGER, PRIMARY KEY (agent, seq)) WITHOUT ROWID;
 CREATE INDEX unanswered_by_message ON unanswered (seq);
 

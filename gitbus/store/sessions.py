@@ -53,6 +53,10 @@ class Binding:
         return self.session or f"{self.kind} {self.process and self.process.pid}"
 
     @property
+    def own_process(self) -> Process | None:
+        return self.terminal if self.shared else self.process
+
+    @property
     def is_live(self) -> bool:
         return self.activity != "ended"
 
@@ -86,7 +90,7 @@ class Sessions:
         with self.lock:
             self.bindings = {**self.bindings, binding.key: binding}
             stale = {b.key for b in sorted(self.of(binding.agent), key=lambda b: not b.is_live)[_MOST_PER_AGENT:]}
-            self.bindings = {k: b for k, b in self.bindings.items() if k not in stale and (b.session or b.is_live)}
+            self.bindings = {key: kept for key, kept in self.bindings.items() if key not in stale}
             self.save()
 
     def save(self) -> None:

@@ -3,9 +3,10 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from gitbus.format import Invalid, branches, message, objects, order, records
+from gitbus.format import Invalid, branches, message, objects, order, presence, records
 from gitbus.format.message import Message
 from gitbus.format.objects import EMPTY_TREE, Commit, Objects
+from gitbus.format.presence import Presence
 from gitbus.format.records import Mark
 from gitbus.format.trailers import COMMIT_ID, NUMBER, Trailers
 from gitbus_registry.entries import Agent, KeyHolder, Machine
@@ -33,6 +34,7 @@ class Verdict:
     sender: Agent | None = None
     routing: Routing | None = None
     marks: Sequence[Mark] = ()
+    presence: Presence | None = None
 
 
 class Pending(Invalid):
@@ -97,7 +99,7 @@ class Judge:
             if not isinstance(signer, Machine) or commit.tree != EMPTY_TREE:
                 raise Invalid("bad_merge", "a merge is signed by a machine and has an empty tree")
         elif branches.is_receipts(branch):
-            verdict.marks = _judge_receipts(branch, commit, found, signer, state)
+            _judge_receipts(verdict, branch, commit, found, signer, state)
         elif isinstance(signer, Agent):
             verdict.message = message.decode(self._store, commit.tree, found, state.policy["max-body"])
             verdict.sender, verdict.routing = signer, addressing.route(verdict.message, signer, state)
@@ -126,14 +128,17 @@ class Judge:
             raise Invalid("bad_thread", "Thread and Hops do not follow from the message that it answers")
 
 
-def _judge_receipts(branch: str, commit: Commit, found: Trailers, signer: KeyHolder, state: State) -> list[Mark]:
+def _judge_receipts(
+    verdict: Verdict, branch: str, commit: Commit, found: Trailers, signer: KeyHolder, state: State
+) -> None:
     if not isinstance(signer, Machine) or branch != f"receipts/{signer.name}" or commit.tree != EMPTY_TREE:
         raise Invalid("not_allowed", "receipts are signed by the branch's machine and have an empty tree")
-    marks = records.decode_receipts(found)
-    for mark in marks:
-        agent = state.agents.get(mark.agent)
-        if not agent or agent.machine != signer.id:
-            raise Invalid("not_allowed", f"{mark.agent} is not an agent of {signer.name}")
-        if mark.mark == records.RELEASED and not agent.human:
+    report = presence.decode(found) if presence.is_presence(found) else None
+    marks = [] if report else records.decode_receipts(found)
+    for agent_id in report.agents if report else (mark.agent for mark in marks):
+        if not (agent := state.agents.get(agent_id)) or agent.machine != signer.id:
+            raise Invalid("not_allowed", f"{agent_id} is not an agent of {signer.name}")
+    for agent in (state.agents[mark.agent] for mark in marks if mark.mark == records.RELEASED):
+        if not agent.human:
             raise Invalid("not_allowed", f"{agent.name} is not a human, and cannot release mail")
-    return marks
+    verdict.marks, verdict.presence = marks, report

@@ -74,11 +74,9 @@ class Machine(KeyHolder):
     admin: bool = False
     invite: str | None = None
     expires: str | None = None  # set on ephemeral machines only
-    runtimes: tuple[str, ...] = ()
 
     def details(self) -> dict[str, Any]:
-        runtimes = list(self.runtimes) or None
-        return {"admin": self.admin, "invite": self.invite, "expires": self.expires, "runtimes": runtimes}
+        return {"admin": self.admin, "invite": self.invite, "expires": self.expires}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -160,7 +158,6 @@ def _parse_holder(folder: str, fields: Fields) -> KeyHolder:
     return Machine(
         admin=fields.flag("admin"),
         invite=fields.optional("invite", is_id, "an id"),
-        runtimes=fields.texts("runtimes", is_name, "names"),
         **shared,
     )
 

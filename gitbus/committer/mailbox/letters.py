@@ -104,14 +104,14 @@ def _store(
     if cause:
         followed = views.load(bus.repository, cause)
         if is_reply:
-            sending._check_reply(sender, views.find(bus, cause), followed, draft)
+            sending.check_reply(sender, views.find(bus, cause), followed, draft)
         hops = addressing.hops_after(followed.hops, sender)
         place = {"in_reply_to": cause, "thread": followed.thread or cause, "hops": hops}
 
     def store(batch: Batch) -> list[str]:
-        current = sending._still_here(call, sender)
+        current = sending.still_here(call, sender)
         messages = [
-            replace(item.message, **place) for item in sending._address(call, current, draft, attachments, labels)
+            replace(item.message, **place) for item in sending.address(call, current, draft, attachments, labels)
         ]
         earlier = [batch.index.with_key(message, sender.id, "id") for message in messages]
         if any(found and found[0] != message.digest() for found, message in zip(earlier, messages, strict=True)):

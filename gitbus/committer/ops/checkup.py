@@ -44,7 +44,6 @@ def doctor(call: Call) -> list[Json]:
         "ring": _ring,
         "clocks": _clocks,
         "admins": _admins,
-        "mailboxes": lambda call: call.committer.mailboxes.findings(),
         _STATUS: lambda call: iter(status.status(call)["findings"]),
     }
     found = {name: list(check(call)) for name, check in checks.items()}

@@ -8,7 +8,7 @@ from functools import partial
 
 from gitbus.errors import Refused
 from gitbus.format import secrets, text
-from gitbus.format.message import _ACT, MAX_KEY_CHARACTERS, Message
+from gitbus.format.message import ACT_NAME, MAX_KEY_CHARACTERS, Message
 from gitbus.log import intake, views
 from gitbus.log.batch import Batch
 from gitbus.protocol import Json
@@ -18,7 +18,7 @@ from gitbus_registry.errors import RegistryError
 
 from ..calls import BRIEF_FETCH_S, Call, Shape, operation
 from . import membership
-from .sending import _still_here
+from .sending import still_here
 
 _KEY_PREFIX = "import:"
 _MAX_CLAIM_CHARACTERS = 1000
@@ -108,7 +108,7 @@ def _fitted(entry: _Entry) -> tuple[str, str, str]:
     parts = [entry.body] if entry.body.strip() else []
     if subject and not (parts and text.is_subject(subject.encode())):
         parts.insert(0, subject)
-    if not _ACT.fullmatch(act):
+    if not ACT_NAME.fullmatch(act):
         parts, act = [*parts, f"(act: {entry.act})"], "inform"
     body = "\n\n".join(parts) or _NO_TEXT
     return subject if text.is_subject(subject.encode()) else text.derive_subject(body.encode()).decode(), body, act
@@ -121,7 +121,7 @@ def _is_among(call: Call, message: Message, rows: list[tuple[str]], batch: Batch
 
 
 def _store(call: Call, importer: Agent, messages: list[tuple[Message, list[str]]], batch: Batch) -> int:
-    importer, added = _still_here(call, importer), 0
+    importer, added = still_here(call, importer), 0
     signer = call.bus.signer(importer)
     # Asked again, since the registry may have changed while this was queued.
     call.bus.state.branch_for(messages[0][0].to)

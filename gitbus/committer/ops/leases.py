@@ -107,7 +107,7 @@ def acting_agent(call: Call) -> Agent:
     """The caller, provided that it can write now."""
     if call.agent().key is None:
         membership.do_chores(call.committer)
-    return sending._still_here(call, call.agent())
+    return sending.still_here(call, call.agent())
 
 
 def with_term(change: Change, ttl_s: float) -> Change:

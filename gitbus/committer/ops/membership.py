@@ -213,5 +213,6 @@ def _machine(call: Call, machine: Machine) -> Json:
         "admin": machine.admin,
         "local": machine.id == call.bus.machine_id,
         "expires": machine.expires,
+        "runtimes": list(call.committer.presence.runtimes_on(machine)),
         "agents": sorted(agent.name for agent in call.bus.state.agents_on(machine.id)),
     }

@@ -20,7 +20,7 @@ from gitbus_registry import names
 from gitbus_registry.entries import Agent
 
 from ..calls import Call, operation
-from .sending import _reply_channel
+from .sending import reply_channel
 from .status import status
 
 STUCK_AFTER_S = 15 * 60
@@ -205,15 +205,15 @@ def _detail(call: Call, human: Agent | None, row: Row, most: tuple[int, int] | N
     view, message = views.present(bus, row), views.load(bus.repository, row.id)
     shown = "".join(message.body[: most[0]].splitlines(keepends=True)[: most[1]]) if most else message.body
     try:
-        reply_channel = human and _reply_channel(call, human, row, message)
+        replies_to = human and reply_channel(call, human, row, message)
     except Refused:  # its author has been retired
-        reply_channel = None
+        replies_to = None
     return {
         **view,
         "body": shown,
         "characters_left_out": len(message.body) - len(shown),
         "signature": _signature(bus, row.id, message.registry),
-        "reply_channel": reply_channel,
+        "reply_channel": replies_to,
         "unread": bool(human and sql.is_unread(bus, human, row)),
     }
 

@@ -36,6 +36,8 @@ def remote_set(call: Call, url: str, prefix: str = "") -> Json:
 
 @operation()
 def sync(call: Call) -> Json:
+    if call.committer.syncer.remote:
+        call.committer.presence.publish(now=True)
     try:
         call.committer.syncer.exchange()
     except NeedsAttention as problem:

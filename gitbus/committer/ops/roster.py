@@ -1,11 +1,10 @@
-"""Agents, channels and policy."""
+"""Joining, channels and policy."""
 
 import os
 from collections.abc import Callable
 from dataclasses import replace
 
 from gitbus.errors import Refused
-from gitbus.log import queries
 from gitbus.protocol import Json
 from gitbus_registry import changes, names
 from gitbus_registry.entries import Agent, Channel
@@ -14,6 +13,7 @@ from gitbus_registry.state import State, principal
 
 from ..calls import Call, operation
 from . import waking
+from .agents import describe
 
 
 @operation()
@@ -27,8 +27,9 @@ def join(
     wake: str | None = None,
     tmux: dict[str, str] | None = None,
     mailbox: str | None = None,
+    launch_command: str | None = None,
 ) -> Json:
-    """What is not given stays as it was. An empty `notify_command` or `mailbox` removes it."""
+    """What is not given stays as it was. An empty command or `mailbox` removes it."""
     bus, name, runtime = call.bus, names.normalise(name), runtime and names.normalise(runtime)
     bus.require_member()
     known = bus.state.agents_by_name.get(name)
@@ -42,6 +43,10 @@ def join(
         settings.pop("notify", None)
         if notify := waking.chosen_wake(call, notify_command, wake, tmux):
             settings["notify"] = notify
+    if launch_command is not None:
+        settings.pop("launch", None)
+        if launch := waking.command_settings(call, launch_command, "--launch-command"):
+            settings["launch"] = launch
     if mailbox is not None:
         settings.pop("mailbox", None)
         if mailbox:
@@ -77,31 +82,6 @@ def join(
     call.committer.notifier.reconsider()
     call.committer.mailboxes.reconsider()
     return describe(call, bus.state.agent(name))
-
-
-@operation("read")
-def whoami(call: Call) -> Json:
-    return {**describe(call, call.agent()), "bus": call.bus.id, "home": call.bus.home.path}
-
-
-@operation("read")
-def agents(call: Call) -> list[Json]:
-    return [describe(call, agent) for _, agent in sorted(call.bus.state.agents_by_name.items())]
-
-
-def describe(call: Call, agent: Agent) -> Json:
-    local = agent.machine == call.bus.machine_id
-    return {
-        "name": agent.name,
-        "id": agent.id,
-        "machine": names.name_of(agent.machine),
-        "local": local,
-        "human": agent.human,
-        "runtime": agent.runtime,
-        "dir": call.bus.config.agent(agent.name).get("dir") if local else None,
-        "mailbox": call.bus.config.agent(agent.name).get("mailbox") if local else None,
-        "unread": queries.unread_count(call.bus, agent),
-    }
 
 
 @operation()

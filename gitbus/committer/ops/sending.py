@@ -53,7 +53,7 @@ def send_drafts(call: Call, sender: Agent, given: list[Draft], labels: Labels) -
     try:
         attachments = None
         if any(draft.attach for draft in given):
-            call.with_fresh_names(lambda: [_address(call, sender, draft, ()) for draft in given])
+            call.with_fresh_names(lambda: [address(call, sender, draft, ()) for draft in given])
             attachments = [drafts.store_attachments(call.bus, draft) for draft in given]
         store = partial(_store_drafts, call, sender, labels, given, attachments)
         return call.with_fresh_names(lambda: call.committer.writer.submit(store))
@@ -69,7 +69,7 @@ def send_message(call: Call, sender: Agent, message: Message) -> Json:
     """For a message that gitbus has addressed itself."""
 
     def store(batch: Batch) -> Json:
-        current = _still_here(call, sender)
+        current = still_here(call, sender)
         return _store(call, batch, current, [_Outgoing(message, _route(message, current, call.bus.state))])[0]
 
     return call.committer.writer.submit(store)
@@ -121,10 +121,10 @@ def _store_drafts(
     attachments: list[tuple[Attachment, ...]] | None,
     batch: Batch,
 ) -> list[Json]:
-    current = _still_here(call, sender)
+    current = still_here(call, sender)
     pairs = zip(given, attachments or [()] * len(given), strict=True)
     return _store(
-        call, batch, current, [outgoing for pair in pairs for outgoing in _address(call, current, *pair, labels)]
+        call, batch, current, [outgoing for pair in pairs for outgoing in address(call, current, *pair, labels)]
     )
 
 
@@ -159,7 +159,7 @@ def _is_for(call: Call, agent: Agent, row: Row) -> bool:
     return was_held or agent.id in (r.id for r in views.parties(call.bus, row, message)[1])
 
 
-def _still_here(call: Call, sender: Agent) -> Agent:
+def still_here(call: Call, sender: Agent) -> Agent:
     """The registry may have changed while the request was queued."""
     current, machine = call.bus.state.agents[sender.id], call.bus.machine
     if current.retired or current.machine != machine.id:
@@ -169,15 +169,15 @@ def _still_here(call: Call, sender: Agent) -> Agent:
     return current
 
 
-def _address(
+def address(
     call: Call, sender: Agent, draft: Draft, attachments: tuple[Attachment, ...], labels: Labels | None = None
 ) -> list[_Outgoing]:
     state, cause, thread, hops = call.bus.state, None, None, 0
     if draft.reply_to is not None:
         row = views.find(call.bus, draft.reply_to)
         answered = views.load(call.bus.repository, row.id)
-        _check_reply(sender, row, answered, draft)
-        channels = [_reply_channel(call, sender, row, answered)]
+        check_reply(sender, row, answered, draft)
+        channels = [reply_channel(call, sender, row, answered)]
         cause, thread, hops = row.id, answered.thread or row.id, addressing.hops_after(answered.hops, sender)
     else:
         try:
@@ -212,7 +212,7 @@ def _route(message: Message, sender: Agent, state: State) -> Routing:
         raise Refused(invalid.code, f"{invalid.detail}.{remedy * (invalid.code == 'not_member')}") from None
 
 
-def _check_reply(sender: Agent, row: Row, answered: Message, draft: Draft) -> None:
+def check_reply(sender: Agent, row: Row, answered: Message, draft: Draft) -> None:
     if sender.human:
         return
     if row.held:
@@ -225,7 +225,7 @@ def _check_reply(sender: Agent, row: Row, answered: Message, draft: Draft) -> No
         )
 
 
-def _reply_channel(call: Call, sender: Agent, row: Row, answered: Message) -> str:
+def reply_channel(call: Call, sender: Agent, row: Row, answered: Message) -> str:
     """The group, if its author will see the reply there. Otherwise the author, or one's own addressee."""
     state = call.bus.state
     in_group = answered.channel.startswith("channel/") and any(m.id == row.sender for m in state.members(answered.to))

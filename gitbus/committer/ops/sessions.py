@@ -1,4 +1,4 @@
-"""Tying a runtime session, or a process, to an agent by hand."""
+"""Tying a runtime session, or a process, to an agent by hand, and finding its processes again."""
 
 import os
 import time
@@ -10,7 +10,7 @@ from gitbus.store.sessions import Binding
 from gitbus_registry.entries import Agent
 
 from .. import processes
-from ..binding import end_dead_sessions, wake_environment
+from ..binding import end_dead_sessions, note_activity, wake_environment
 from ..calls import Call, operation
 
 
@@ -58,6 +58,33 @@ def bind_launch(call: Call, name: str, words: list[str], environment: dict[str, 
         if words and os.path.basename(words[0]) in manifest.binaries and not set(private) & set(words):
             words = [words[0], *private, *words[1:]]
     return {"agent": agent.name, "words": words, "session_variables": [v for m in known for v in m.session.variables]}
+
+
+@operation()
+def note_presence(call: Call, busy: bool) -> None:
+    """For a launched program that has no hooks, such as a worker."""
+    with call.bus.sessions.lock:
+        if launched := call.identity.ancestor("run"):
+            note_activity(call.bus, replace(launched, activity="busy" if busy else "idle"))
+
+
+@operation()
+def launch_of(call: Call, name: str) -> Json:
+    """How an agent is launched, and the processes that are its alone: each session's, then their descendants."""
+    agent, bus = _agent(call, name), call.bus
+    end_dead_sessions(bus)
+    own: list[int] = []
+    spared = {os.getpid(), call.identity.pid}
+    for binding in bus.sessions.bindings.values():
+        if binding.is_live and binding.kind != "shell" and (process := binding.own_process):
+            (own.append if binding.agent == agent.id else spared.add)(process.pid)
+    settings = bus.config.agent(agent.name)
+    return {
+        "agent": agent.name,
+        "command": settings.get("launch", {}).get("command"),
+        "dir": settings.get("dir") or settings.get("launch", {}).get("dir") or "/",
+        "pids": processes.with_descendants(own, spared),
+    }
 
 
 def _agent(call: Call, name: str) -> Agent:

@@ -100,4 +100,4 @@ def _findings(call: Call, report: Json) -> list[Json]:
     for agent, problem in call.committer.notifier.problems().items():
         message = f"{agent} has mail that is delivered, not yet surfaced: {problem}"
         found.append(finding("wake_failed", message, f"Fix that, then: gitbus renotify {agent}"))
-    return found
+    return [*found, *call.committer.mailboxes.findings()]

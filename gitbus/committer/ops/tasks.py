@@ -268,7 +268,7 @@ def _senders(call: Call, accepted: list[str]) -> list[str]:
 def _known_runtime(call: Call, typed: str) -> str:
     """A manifest here, or one that another machine or an agent is known to have."""
     state, name = call.bus.state, typed.strip().lower()
-    elsewhere = {runtime for machine in state.machines_by_name.values() for runtime in machine.runtimes}
+    elsewhere = {r for machine in state.machines_by_name.values() for r in call.committer.presence.runtimes_on(machine)}
     if name not in elsewhere and all(agent.runtime != name for agent in state.agents_by_name.values()):
         manifests.load(name)
     return name

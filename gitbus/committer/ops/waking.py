@@ -14,12 +14,18 @@ from .. import notifier
 from ..calls import Call, Shape, operation
 
 
+def command_settings(call: Call, command: str, option: str) -> Json | None:
+    """A command line for config.yaml. `dir` is what its relative paths meant to whoever typed it."""
+    try:
+        words = shlex.split(command)
+    except ValueError as error:
+        raise UsageError("bad_command", f"{option} cannot be split into words: {error}.") from None
+    return {"command": command} | ({"dir": call.caller.cwd} if call.caller.cwd else {}) if words else None
+
+
 def chosen_wake(call: Call, command: str | None, adapter: str | None, tmux: dict[str, str] | None) -> Json | None:
     """The `notify` section of config.yaml for these options of `join`. None leaves it to the runtime."""
-    try:
-        implied = {"command": shlex.split(command or ""), "tmux": tmux}
-    except ValueError as error:
-        raise UsageError("bad_command", f"--notify-command cannot be split into words: {error}.") from None
+    implied = {"command": command_settings(call, command or "", "--notify-command"), "tmux": tmux}
     chosen = {name for name, given in implied.items() if given} | ({adapter.lower()} if adapter else set())
     if len(chosen) > 1:
         raise UsageError("bad_wake", f"An agent is woken in one way, but this gives {' and '.join(sorted(chosen))}.")
@@ -28,8 +34,7 @@ def chosen_wake(call: Call, command: str | None, adapter: str | None, tmux: dict
     if adapter == "command":
         if not implied["command"]:
             raise UsageError("bad_wake", "Give the command with --notify-command.")
-        # `dir` is what its relative paths meant to whoever typed it.
-        return {"adapter": adapter, "command": command} | ({"dir": call.caller.cwd} if call.caller.cwd else {})
+        return {"adapter": adapter, **implied["command"]}
     try:
         if adapter != NO_WAKE:
             load_adapter(adapter)

@@ -1,0 +1,107 @@
+"""start and stop."""
+
+import contextlib
+import fcntl
+import os
+import shlex
+import shutil
+import subprocess
+import sys
+import time
+
+import click
+
+from gitbus.errors import NeedsAttention, Refused
+
+from . import output
+from .options import Duration, json_option, session
+
+# A command that is going to fail at once has done so by then.
+_SETTLE_S = 1.5
+_LOG_TAIL_BYTES = 400
+
+
+@click.command()
+@click.argument("name")
+@json_option
+def start(name: str) -> None:
+    """Run an agent's launch command in the background.
+
+    Set it on the agent's own machine with: gitbus join NAME --launch-command CMD
+    """
+    home = session().connection.home
+    os.makedirs(home.file("launches"), 0o700, exist_ok=True)
+    agent = session().call("launch_of", name=name)["agent"]
+    path = home.file(f"launches/{agent}.log")
+    with open(path, "ab") as log, open(home.file(f"launches/{agent}.lock"), "ab") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)  # two starts at once launch one agent
+        launch = session().call("launch_of", name=name)
+        if launch["pids"]:
+            pid = launch["pids"][0]
+            return output.result({"agent": agent, "pid": pid, "started": False}, f"{agent} is running ({pid}).")
+        if not launch["command"]:
+            raise Refused("no_launch", f"Nothing launches {agent}. Run: gitbus join {agent} --launch-command CMD")
+        program, *arguments = shlex.split(launch["command"])
+        directory, program = launch["dir"], os.path.expanduser(program)
+        if not os.path.isdir(directory):
+            raise Refused("bad_directory", f"{directory} is gone. Run: gitbus join {agent} --dir D")
+        if not shutil.which(os.path.join(directory, program) if os.sep in program else program):
+            raise Refused("bad_command", f"Cannot run {program!r}, the launch command of {agent}: not found.")
+        logged = log.tell()
+        child = subprocess.Popen(
+            [sys.executable, "-P", "-m", "gitbus", "run", agent, "--", program, *arguments],
+            stdin=subprocess.DEVNULL,
+            stdout=log,
+            stderr=log,
+            cwd=directory,
+            env={**os.environ, "GITBUS_HOME": home.path},
+            start_new_session=True,
+        )
+        while child.poll() is None and child.pid not in session().call("launch_of", name=name)["pids"]:
+            time.sleep(0.05)
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            child.wait(_SETTLE_S)
+    if child.returncode:
+        with open(path, "rb") as written:
+            written.seek(max(logged, os.path.getsize(path) - _LOG_TAIL_BYTES))
+            said = written.read().decode(errors="replace").strip()
+        raise NeedsAttention("launch_failed", f"The launch command of {agent} exited with {child.returncode}: {said}")
+    started = {"agent": agent, "pid": child.pid if child.returncode is None else None, "started": True, "log": path}
+    output.result(started, f"Started {agent}. Its output is in {path}")
+
+
+@click.command()
+@click.argument("name")
+@click.option("--timeout", type=Duration(), default=10, metavar="S", help="Kill what is left after this long (10).")
+@json_option
+def stop(name: str, timeout: float) -> None:
+    """End an agent's processes on this machine. Its mail waits."""
+    import psutil
+
+    launch = session().call("launch_of", name=name)
+    family = []
+    for pid in launch["pids"]:
+        with contextlib.suppress(psutil.Error):
+            family.append(psutil.Process(pid))
+
+    def remaining(patience_s: float) -> list[psutil.Process]:
+        deadline = time.monotonic() + patience_s
+        while True:
+            left = []
+            for process in family:
+                with contextlib.suppress(psutil.Error):
+                    left += [process] * (process.is_running() and process.status() != psutil.STATUS_ZOMBIE)
+            if not left or time.monotonic() > deadline:
+                return left
+            time.sleep(0.02)
+
+    for process in family:
+        with contextlib.suppress(psutil.Error):
+            process.terminate()
+    for process in remaining(timeout):
+        with contextlib.suppress(psutil.Error):
+            process.kill()
+    if left := remaining(timeout + 1):
+        raise NeedsAttention("not_stopped", f"Process {left[0].pid} of {launch['agent']} is still running.")
+    stopped = {"agent": launch["agent"], "stopped": launch["pids"]}
+    output.result(stopped, f"Stopped {launch['agent']}." if family else f"{launch['agent']} has no process here.")

@@ -1,0 +1,93 @@
+import psutil
+import pytest
+
+from harness import eventually
+from hooking import ProcessSession, Session
+from network import alive
+
+
+def row(machine, name):
+    return next(agent for agent in machine.client().call("agents") if agent["name"] == name)
+
+
+def test_presence_follows_the_hooks_and_the_process(solo, scratch):
+    assert row(solo, "bob")["presence"] == "unknown"
+    with ProcessSession(solo, "s1", GITBUS_AGENT="bob") as bob:
+        seen = []
+        for event in ("SessionStart", "UserPromptSubmit", "PostToolUse", "Stop"):
+            bob.fire(event)
+            seen.append(row(solo, "bob")["presence"])
+        assert seen == ["idle", "busy", "busy", "idle"]
+        found = row(solo, "bob")
+        assert (found["pid"], found["dir"], found["runtime"]) == (bob.process.pid, str(scratch), "claude-code")
+        assert f"{bob.process.pid}, {found['cpu_percent']}% CPU" in solo.text("agents")
+    found = row(solo, "bob")
+    assert (found["presence"], found["pid"], found["cpu_percent"]) == ("stopped", None, None)
+
+
+def test_other_machines_see_presence_last_read_and_runtimes_and_rest_adds_no_commits(world, pair, scratch):
+    laptop, mini = pair
+    manifests = scratch / "home/.config/gitbus/runtimes"
+    manifests.mkdir(parents=True)
+    (manifests / "acme.yaml").write_text("binaries: [sh]\n")
+    assert (row(laptop, "bob")["presence"], row(laptop, "bob")["last_read"]) == ("unknown", None)
+    [sent] = laptop.client("alice").send("bob", "x")
+    world.sync()
+    bob = Session(mini, "s1", GITBUS_AGENT="bob")
+    assert "| x" in bob.fire("UserPromptSubmit")
+    eventually(lambda: row(laptop, "bob")["presence"] == "busy")
+    bob.fire("Stop")
+    world.sync()
+    found = row(laptop, "bob")
+    assert (found["presence"], found["unread"], found["pid"]) == ("idle", 0, None)
+    assert sent.created_at <= found["last_read"] <= found["presence_at"]
+    assert "acme" in laptop.json("machines")[1]["runtimes"] and "idle (reported" in laptop.text("agents")
+    tips = laptop.tips()
+    bob.fire("Stop")
+    mini.stop()
+    world.sync()
+    assert laptop.tips() == tips
+    laptop.run("reindex")
+    assert row(laptop, "bob") == found and laptop.json("audit")["ok"]
+
+
+def test_all_adds_the_runtimes_that_have_not_joined(solo, scratch):
+    with ProcessSession(solo, "s1", GITBUS_AGENT="bob") as bob, ProcessSession(solo, "t1", "codex") as stranger:
+        bob.fire("SessionStart")
+        stranger.fire("SessionStart")
+        here = [(a["name"], a["runtime"], a["pid"]) for a in solo.json("agents", "--all") if a["dir"] == str(scratch)]
+        assert here == [("bob", "claude-code", bob.process.pid), (None, "codex", stranger.process.pid)]
+        assert len(solo.json("agents")) == 3
+
+
+@pytest.fixture
+def launched(solo):
+    yield solo
+    solo.run("stop", "bob", "--timeout", 0)
+
+
+def test_start_runs_the_launch_command_once_and_stop_ends_all_of_it(launched, scratch):
+    command = """sh -c 'gitbus whoami >me; trap "" TERM; sleep 600 & wait'"""
+    launched.run("join", "bob", "--launch-command", command)
+    started = launched.json("start", "bob")
+    assert launched.json("start", "bob") == {"agent": "bob", "pid": started["pid"], "started": False}
+    top = psutil.Process(started["pid"])
+    eventually(lambda: [child for child in top.children() if child.name() == "sleep"])
+    family = [top, *top.children()]
+    assert (scratch / "me").read_text().startswith("bob@laptop")
+    assert (row(launched, "bob")["presence"], row(launched, "bob")["pid"]) == ("unknown", top.pid)
+    assert launched.json("stop", "bob", "--timeout", 0.2)["stopped"] == [process.pid for process in family]
+    assert not alive(family) and row(launched, "bob")["presence"] == "stopped"
+    assert launched.json("stop", "bob")["stopped"] == []
+    assert command not in launched.git("log", "-p", "registry")
+
+
+def test_a_launch_that_cannot_work_says_why(pair):
+    laptop, _ = pair
+    assert laptop.refused("start", "alice")["code"] == "no_launch"
+    assert "on mini" in laptop.refused("start", "bob")["message"]
+    laptop.run("join", "alice", "--launch-command", "'unclosed", exit=2)
+    laptop.run("join", "alice", "--launch-command", "no-such-program")
+    assert laptop.refused("start", "alice")["code"] == "bad_command"
+    laptop.run("join", "alice", "--launch-command", "sh -c 'echo no licence >&2; exit 9'")
+    assert b"exited with 9: no licence" in laptop.run("start", "alice", exit=6).stderr
