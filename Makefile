@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: test test-integration test-runtimes demo bench lint docs bytecode
+.PHONY: test test-integration test-runtimes soak demo bench bench-scale lint docs bytecode
 
 test: .venv/test bytecode
 	$(BIN)/pytest -n 2
@@ -15,11 +15,17 @@ test-runtimes: .venv/test bytecode
 	tests/agents/install
 	$(BIN)/pytest -n 2 -o addopts=--import-mode=importlib tests/terminal
 
+soak: .venv/test bytecode
+	GITBUS_SOAK=1 $(BIN)/pytest -n 2 tests/faults
+
 demo: .venv/base
 	$(BIN)/gitbus demo
 
 bench: bytecode
 	$(BIN)/python -m bench $(ONLY)
+
+bench-scale: bytecode
+	$(BIN)/python -m bench.scale
 
 lint: .venv/lint
 	$(BIN)/ruff check .

@@ -53,8 +53,6 @@ class _Commands(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in _MODULES:
             return None
-        if not os.path.exists(f"{__path__[0]}/{_MODULES[cmd_name]}.py"):
-            return None
         module = importlib.import_module(f"{__name__}.{_MODULES[cmd_name]}")
         command = next((c for c in vars(module).values() if isinstance(c, click.Command) and c.name == cmd_name), None)
         if command and ctx.resilient_parsing:
@@ -81,8 +79,6 @@ class _Commands(click.Group):
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         for title, section in SECTIONS.items():
             commands = [self.get_command(ctx, name) for names in section.values() for name in names]
-            if not any(commands):
-                continue
             with formatter.section(title):
                 formatter.write_dl([(str(c.name), c.get_short_help_str(68)) for c in commands if c])
 

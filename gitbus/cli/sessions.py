@@ -36,7 +36,8 @@ def run(name: str, command: tuple[str, ...]) -> None:
         raise Refused("bad_command", f"Cannot run {words[0]!r}: it is not a program on PATH.")
     launch = session().call("bind_launch", name=name, words=list(words), environment=dict(os.environ))
     # The id of a session that launches it would outrank its own name.
-    environment = {key: value for key, value in os.environ.items() if key not in launch["session_variables"]}
+    inherited = ("GITBUS_TASK", *launch["session_variables"])
+    environment = {key: value for key, value in os.environ.items() if key not in inherited}
     environment |= {"GITBUS_AGENT": launch["agent"], "GITBUS_HOME": session().connection.home.path}
     for ignored_by_python in (signal.SIGPIPE, signal.SIGXFSZ):
         signal.signal(ignored_by_python, signal.SIG_DFL)

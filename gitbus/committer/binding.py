@@ -68,7 +68,7 @@ class Binder:
             shared=self._shared,
             terminal=self._terminal or (known.terminal if known and known.is_live else None),
             directory=(known and known.directory) or self._identity.caller.cwd,
-            adapter=wake.adapter if attended else None,
+            adapter=wake.adapter if attended and not environment.get("GITBUS_TASK") else None,
             environment=wake_environment(environment, wake.variables, self._shared),
         )
 

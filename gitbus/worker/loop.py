@@ -75,7 +75,10 @@ class Worker:
         with suppress(Stopped):
             self._results.report_leftovers()
             while True:
-                state = self._work_on(self._next_task())
+                self._link.call("note_presence", busy=False)
+                task = self._next_task()
+                self._link.call("note_presence", busy=True)
+                state = self._work_on(task)
                 if self._options.once:
                     return state
         return None

@@ -95,3 +95,20 @@ def test_a_login_demand_fails_the_task(lab, pair):
     with employed(Droid(lab, mini), mini):
         failed = ended(alice, alice.task_submit("bob", "anything"))
     assert failed["state"] == "failed" and "Failed (login_required): droid wants a login" in failed["result"], failed
+
+
+@pytest.mark.parametrize("kind", [Gemini, OpenCode, ClaudeCode])
+def test_installed_hooks_hand_a_tasks_session_no_other_mail(lab, pair, kind):
+    laptop, mini = pair
+    laptop.client().call("join", name="carol")
+    runtime, alice, carol = kind(lab, mini).install(), laptop.client("alice"), laptop.client("carol")
+    carol.task_submit("bob", "a stranger's task")
+    carol.send("bob", "a stranger's mail", urgent=True)
+    eventually(lambda: len(mini.client("bob").inbox()) == 2)
+    runtime.model.script(Mcp("whoami"), Say("the answer"))
+    with employed(runtime, mini):
+        configure(mini, "bob", senders=["alice"], permissions="all")
+        assert ended(alice, alice.task_submit("bob", "this"))["result"] == "the answer"
+    assert "bob@mini" in runtime.model.requests[1].news
+    assert not any("a stranger" in request.text for request in runtime.model.requests)
+    assert len(mini.client("bob").inbox()) == 2

@@ -48,7 +48,8 @@ def hook(call: Call, runtime: str, event: str, environment: dict[str, str]) -> J
         binding = _after(binding, happened)
         binding.subagents = _subagents(manifest, binding, happened, fields.get("tool_name"))
         note_activity(call.bus, binding)
-    if binding.subagents or happened.name == manifest.hooks.before_tool:
+    # A worker's session has one task. Other mail may be from senders that it does not accept.
+    if binding.subagents or happened.name == manifest.hooks.before_tool or environment.get("GITBUS_TASK"):
         return None
     text, whole = ("", []) if start_is_lost else hand_over(call, manifest, happened.moment, agent, binding)
     if happened.moment != "tool":
