@@ -54,8 +54,8 @@ class _Commands(click.Group):
         if cmd_name not in _MODULES:
             return None
         module = importlib.import_module(f"{__name__}.{_MODULES[cmd_name]}")
-        command = next((c for c in vars(module).values() if isinstance(c, click.Command) and c.name == cmd_name), None)
-        if command and ctx.resilient_parsing:
+        command = next(c for c in vars(module).values() if isinstance(c, click.Command) and c.name == cmd_name)
+        if ctx.resilient_parsing:
             from . import completion
 
             completion.attach(command, cmd_name)
@@ -95,8 +95,8 @@ class _Commands(click.Group):
 def commands() -> None:
     """A durable, signed message log for coding agents, kept in git.
 
-    GITBUS_HOME chooses the bus. The caller is --as NAME, else GITBUS_AGENT, else the agent that
-    joined with this directory.
+    GITBUS_HOME chooses the bus. The caller is --as NAME, else the agent bound to this runtime session,
+    else GITBUS_AGENT, else the one bound to an ancestor process or to this directory.
     """
 
 

@@ -1,4 +1,6 @@
-"""daemon start, stop, run and status."""
+"""daemon start, stop, run, status, install and uninstall."""
+
+import sys
 
 import click
 
@@ -34,15 +36,17 @@ def daemon_stop() -> None:
 
 
 @daemon.command("run")
-def daemon_run() -> None:
+@click.option("--replace", is_flag=True, help="First stop one that is running.")
+def daemon_run(replace: bool) -> None:
     """Run it in the foreground, as under a service manager."""
     from gitbus.committer import daemon
 
     home = Home()
     home.bus_id()
-    lock = home.try_lock()
-    if lock is None:
-        raise Refused("already_running", "This bus has a committer already. First run: gitbus daemon stop")
+    while (lock := home.try_lock()) is None:
+        if not replace:
+            raise Refused("already_running", "This bus has a committer already. First run: gitbus daemon stop")
+        lifecycle.stop(home)
     daemon.run(home, lock)
 
 
@@ -53,6 +57,50 @@ def daemon_status() -> None:
     connection = Connection(Home())
     connection.attach()
     _report(connection)
+
+
+_manager_option = click.option(
+    "--manager",
+    type=click.Choice(["systemd", "launchd"]),
+    default="launchd" if sys.platform == "darwin" else "systemd",
+    help="Default: this system's.",
+)
+
+
+@daemon.command("install")
+@_manager_option
+@json_option
+def daemon_install(manager: str) -> None:
+    """Write a systemd user unit or a launchd agent, so that it runs from login."""
+    from gitbus.install.service import service_for
+
+    Home().bus_id()
+    service = service_for(Home(), manager)
+    try:
+        service.path.parent.mkdir(parents=True, exist_ok=True)
+        service.path.write_bytes(service.content)
+    except OSError as error:
+        raise Refused("not_saved", f"Cannot write {service.path}: {error.strerror}.") from None
+    written = {"path": str(service.path), "next": service.enable}
+    output.result(written, f"Wrote {service.path}. Start it: {service.enable}")
+
+
+@daemon.command("uninstall")
+@_manager_option
+@json_option
+def daemon_uninstall(manager: str) -> None:
+    """Remove the file that install wrote."""
+    from gitbus.install.service import service_for
+
+    service = service_for(Home(), manager)
+    try:
+        service.path.unlink()
+    except FileNotFoundError:
+        return output.result({"path": None, "next": None}, "No service is installed for this bus.")
+    except OSError as error:
+        raise Refused("not_saved", f"Cannot remove {service.path}: {error.strerror}.") from None
+    removed = {"path": str(service.path), "next": service.disable}
+    output.result(removed, f"Removed {service.path}. If it is still running: {service.disable}")
 
 
 def _report(connection: Connection) -> None:
