@@ -9,12 +9,14 @@ pytest.register_assert_rewrite("harness")
 
 from harness import GITBUS, World  # noqa: E402
 
+_FOREIGN = ("GIT", "XDG_", "SSH_", "CLAUDE", "CODEX_", "GEMINI_", "TMUX", "DBUS_", "DISPLAY", "WAYLAND_")
+
 
 @pytest.fixture(autouse=True)
 def scratch(monkeypatch):
     """No test sees the real HOME, git configuration or bus."""
     root = Path(tempfile.mkdtemp(prefix="gitbus-test-")).resolve()
-    for name in [name for name in os.environ if name.startswith(("GIT", "XDG_", "SSH_"))]:
+    for name in [name for name in os.environ if name.startswith(_FOREIGN) or name.endswith("_SESSION_ID")]:
         monkeypatch.delenv(name)
     (root / "home").mkdir()
     (root / "home/.gitconfig").write_text("[user]\nname = test\nemail = test@example.invalid\n")

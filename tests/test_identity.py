@@ -71,6 +71,21 @@ def test_a_binding_survives_clear_and_outranks_the_environment(solo, project, ru
             assert who(session) == name
 
 
+def test_a_runtime_under_another_name_is_known_by_the_process_id_that_it_gives(solo):
+    with subprocess.Popen(["cat"], stdin=subprocess.PIPE) as runtime:
+        for id, env in (("s1", {"GITBUS_AGENT": "bob"}), ("s2", {})):
+            session = Session(solo, id, CLAUDE_CODE_SESSION_ID=id, CLAUDE_PID=str(runtime.pid), **env)
+            assert "the agent bob@" in session.fire("SessionStart", source="clear")
+
+
+def test_bind_in_a_runtime_that_an_agent_started_leaves_that_agent_alone(solo):
+    outer = Session(solo, "s1")
+    outer.gitbus("bind", "alice")
+    with ProcessSession(solo, "g1", "gemini", CLAUDE_CODE_SESSION_ID="s1") as inner:
+        assert "gemini session is now bob" in inner.gitbus("bind", "bob")
+        assert (who(outer), who(inner)) == ("alice", "bob")
+
+
 def test_a_second_terminal_does_not_take_a_running_agents_mail(solo, project):
     joined(solo, project, "claude-code", "alice")
     with ProcessSession(solo, "s1", cwd=project) as first, ProcessSession(solo, "s2", cwd=project) as second:

@@ -37,7 +37,9 @@ class Binder:
         self._identity = identity
         self._manifest = manifest
         self._event = event
-        self.runner = processes.hook_runner(identity.lineage[1:], manifest)
+        self.runner = processes.started_by(identity.lineage[1:], manifest)
+        if not self.runner and event.session in identity.caller.sessions.values():
+            self.runner = processes.named_by(event.environment, manifest)
         self._process = self.runner and self.runner.process
         self._terminal: Process | None = None
         self._shared = self.runner.is_shared if self.runner else bool(manifest.session.shared_process)

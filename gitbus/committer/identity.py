@@ -91,6 +91,10 @@ class Identity:
         known = self._bus.sessions.bindings
         found = [known[session] for session in self.caller.sessions.values() if session in known]
         found = [binding for binding in found if binding.agent != NOBODY]
+        # A runtime with no variable of its own may have been started by one that has.
+        if found and any(not b.variable and b.runtime and b.is_live for b in known.values()):
+            nearest = self.ancestor("session")
+            found += [nearest] if nearest and not nearest.variable else []
         if len({binding.agent for binding in found}) < 2:
             return next(iter(found), None)
         # One runtime was started by another, and inherited its variable.

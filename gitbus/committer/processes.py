@@ -80,8 +80,8 @@ def recognise(process: Process, known: Iterable[Manifest]) -> Running | None:
     return None
 
 
-def hook_runner(ancestors: list[Process], manifest: Manifest) -> Running | None:
-    """The runtime that started a hook. One further up, beyond some other program, is not it."""
+def started_by(ancestors: list[Process], manifest: Manifest) -> Running | None:
+    """The runtime that started a hook or a command. One further up, beyond some other program, is not it."""
     for process in ancestors:
         if found := recognise(process, [manifest]):
             return found
@@ -115,6 +115,20 @@ def with_descendants(pids: Iterable[int], spared: Container[int | None]) -> list
                     waiting += [child.pid for child in process.children()]
                     found.append(pid)
     return found
+
+
+def environment_of(process: Process) -> dict[str, str]:
+    try:
+        return psutil.Process(process.pid).environ()
+    except psutil.Error:
+        return {}
+
+
+def named_by(environment: dict[str, str], manifest: Manifest) -> Running | None:
+    """A runtime that says which process it is need not be recognised by its name."""
+    pid = environment.get(manifest.session.pid_variable or "", "")
+    found = lineage(int(pid))[:1] if pid.isascii() and pid.isdecimal() and len(pid) < 9 else []
+    return Running(found[0], manifest, _words(found[0])) if found else None
 
 
 def _words(process: Process) -> list[str]:

@@ -99,14 +99,15 @@ def _target(call: Call, agent: Agent) -> Binding:
     known, ancestors = call.bus.sessions.bindings, call.identity.lineage[1:]
     runner, given = processes.nearest_runtime(ancestors), call.caller.sessions
     named = [(m.name, v) for m in processes.manifests() for v in m.session.variables if v in given]
-    if runner:  # any other runtime's variable was inherited
-        named = [pair for pair in named if pair[0] == runner.manifest.name]
+    if runner:  # a runtime that another one started has that one's variable too
+        inherited = processes.environment_of(runner.process)
+        named = [pair for pair in named if inherited.get(pair[1]) != given[pair[1]]]
     if len(named) > 1 and not (named := [pair for pair in named if pair[0] == agent.runtime]):
         raise Refused("ambiguous_sender", f"Several session ids are set: {', '.join(given)}. Unset all but one.")
     if named:
         runtime, variable = named[0]
         found = known.get(given[variable]) or Binding(agent=agent.id, runtime=runtime, session=given[variable])
-        if runner:
+        if runner and runner.manifest.name == runtime and processes.started_by(ancestors, runner.manifest):
             found = replace(found, process=runner.process, shared=runner.is_shared)
         return replace(found, variable=variable, activity="busy" if not found.is_live else found.activity)
     if runner and not runner.is_shared:

@@ -32,6 +32,7 @@ _FEWEST_BYTES = 2000
 @dataclass(frozen=True)
 class SessionTraits:
     variables: tuple[str, ...]
+    pid_variable: str | None
     mcp_field: str | None
     shared_process: str | None
     daemon_process: str | None
@@ -142,6 +143,7 @@ def _session(fields: Fields) -> SessionTraits:
     variables = fields.texts("variables", lambda variable: variable.endswith(SESSION_SUFFIXES), what)
     return SessionTraits(
         variables,
+        fields.optional("pid_variable", _VARIABLE.fullmatch, "a variable name"),
         fields.optional("mcp_field"),
         fields.optional("shared_process"),
         fields.optional("daemon_process"),

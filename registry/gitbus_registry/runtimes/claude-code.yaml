@@ -2,6 +2,7 @@ title: Claude Code
 binaries: [claude]
 session:
   variables: [CLAUDE_CODE_SESSION_ID]
+  pid_variable: CLAUDE_PID
 hooks:
   events:
     SessionStart: start
