@@ -33,6 +33,8 @@ def wrap(message: Json, reply_hint: str | None = None) -> str:
 
 
 def how_to_reply(message: Json, identity: str = "") -> str:
+    if (state := message.get("task_state", "open")) != "open":
+        return f"A task, but already {state}. Unless you hold it, there is nothing to do."
     if message.get("task") == "new":
         return f"A task. Take it first: gitbus task claim {plain.short(message)} {identity}".rstrip()
     command = f"gitbus reply {plain.short(message)} TEXT {identity}".rstrip()

@@ -44,7 +44,8 @@ def render(message: Json, with_state: bool = False, body: str | None = None) -> 
     """The header is the only line that starts at the margin, so no body can pass for another message."""
     notes = [message["act"], message["created_at"]]
     notes += ["urgent"] * message["urgent"] + [state(message)] * (with_state or bool(message["held"]))
-    notes += ["a notice from gitbus"] * ("notice" in message) + ["task"] * (message.get("task") == "new")
+    notes += ["a notice from gitbus"] * ("notice" in message)
+    notes += [f"task, {message.get('task_state', 'open')}"] * (message.get("task") == "new")
     if message["in_reply_to"]:
         notes.append(f"re {message['in_reply_to'][:12]}")
     lines = [f"[{short(message)}] {message['from']} -> {address(message)} ({', '.join(notes)})"]

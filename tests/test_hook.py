@@ -109,6 +109,16 @@ def test_it_stops_continuing_before_the_runtime_would_drop_the_mail(solo, bob):
     assert "| 6" in bob.fire("UserPromptSubmit")
 
 
+def test_mail_shown_to_a_session_that_took_no_turn_is_shown_to_the_next(solo, bob):
+    solo.client("alice").send("bob", "the key was rotated")
+    for bob.id in ("quit at once", "took a turn"):
+        assert bob.fire("SessionStart").count("| the key was rotated") == 1
+        bob.fire("UserPromptSubmit" if bob.id == "took a turn" else "Notification")
+        bob.fire("SessionEnd")
+    bob.id = "later"
+    assert "rotated" not in bob.fire("SessionStart")
+
+
 def test_opencode_gets_nothing_at_the_end_of_a_turn_that_it_may_not_continue(solo):
     solo.client("alice").send("bob", "x")
     assert Session(solo, "s1", "opencode", GITBUS_AGENT="bob").fire("Stop") == ""

@@ -96,6 +96,26 @@ def test_a_second_terminal_does_not_take_a_running_agents_mail(solo, project):
         assert "| next" in second.fire("UserPromptSubmit")
 
 
+def test_a_runtime_opened_beside_a_launched_agent_is_not_that_agent(solo, project):
+    joined(solo, project, "claude-code", "alice")
+    with ProcessSession(solo, "s1", cwd=project, under=(GITBUS, "run", "alice", "--")) as launched:
+        assert who(launched) == "alice"
+        assert "alice is already running" in Session(solo, "s2", cwd=project).fire("SessionStart")
+
+
+def test_an_agent_with_no_runtime_fits_any_unless_it_is_a_script(solo, project):
+    joined(solo, project, None, "alice", "bob")
+    solo.run("join", "bob", "--notify-command", "true")
+    assert "| for alice" in Session(solo, "s1", cwd=project).fire("SessionStart")
+
+
+def test_the_only_codex_agent_keeps_its_name_in_a_new_thread(solo):
+    for id in ("t1", "t2"):
+        assert "the agent bob@" in Session(solo, id, "codex", GITBUS_AGENT="bob").fire("SessionStart")
+    solo.client().call("join", name="alice", runtime="codex", directory=os.environ["HOME"])
+    assert "gitbus bind NAME" in Session(solo, "t3", "codex", GITBUS_AGENT="bob").fire("SessionStart")
+
+
 def test_a_runtime_started_by_an_agent_does_not_inherit_its_mail(solo, project):
     with ProcessSession(solo, "s1", cwd=project, GITBUS_AGENT="alice") as parent:
         parent.fire("SessionStart")

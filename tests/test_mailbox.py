@@ -31,7 +31,7 @@ def test_a_file_is_sent_as_its_owner_and_arrives_as_a_file(solo, scratch, bob):
     [sent] = eventually(lambda: list((scratch / "box/outbox/.sent").glob("*.json")))
     assert message == {**solo.client().show(message["id"]).json, "conversation": message["id"], "requires_reply": True}
     assert (message["from"], message["hops"], message["act"], message["body"]) == ("alice", 0, "request", "hi")
-    assert (json.loads(sent.read_text())["id"], sent.stem) == (message["id"], message["key"])
+    assert (json.loads(sent.read_text())["id"], sent.stem) == (message["id"], message["key"].partition(".")[0])
 
     [file] = bob.files()
     file.rename(file.parent / ".done" / file.name)
@@ -70,7 +70,7 @@ def test_bad_files_fail_with_a_reason_and_a_notice_while_good_ones_pass(solo, al
     assert {name: reason.partition(":")[0] for name, reason in alice.failures(len(bad)).items()} == {
         name: code for name, (_, code) in bad.items()
     }
-    assert next((alice.path / "outbox/.failed").glob("torn.*.json")).read_bytes() == bad["torn"][0]
+    assert (alice.path / "outbox/.failed/torn.json").read_bytes() == bad["torn"][0]
     assert {(m["from"], m["subject"]) for m in notices} == {("gitbus", f"Not sent: {name}.json") for name in bad}
     assert "Did you mean bob" in solo.text("inbox", "--as", "alice").replace("'", "")
 
@@ -94,7 +94,7 @@ def test_a_crash_after_storing_sends_nothing_twice(solo, alice, bob):
     alice.receive(1)
     solo.stop()
     for key in keys:
-        (alice.path / f"outbox/.sent/{key}.json").unlink()
+        (alice.path / f"outbox/.sent/{key.rpartition('.')[0]}.json").unlink()
         (alice.path / f"outbox/.{key}.sending").write_text(json.dumps(letter))
     solo.run("daemon", "start")
     eventually(lambda: len(list((alice.path / "outbox/.sent").glob("*.json"))) == 2)

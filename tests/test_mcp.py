@@ -182,3 +182,13 @@ def test_after_clear_the_process_outranks_the_session_in_its_environment(solo):
         script = 'mkfifo done; { printf "%s\\n" "$@"; cat done; } | gitbus mcp | { grep -m1 "You are"; : > done; }'
         stale = {"CLAUDE_CODE_SESSION_ID": "old", "GITBUS_AGENT": "carol"}
         assert "You are bob@" in claude.execute(["sh", "-c", script, "-", *lines(("whoami", {}))], **stale)[1]
+
+
+def test_an_unknown_argument_is_refused_and_a_home_directory_is_no_workspace(solo, scratch):
+    (scratch / "project").mkdir()
+    (secret := scratch / "home/notes").write_text("private")
+    Session(solo, "s1", cwd=scratch / "home", GITBUS_AGENT="bob").fire("SessionStart")
+    with serving(solo, cwd=scratch / "project", GITBUS_AGENT="bob") as tools:
+        assert "no 'attachments'. It takes: to," in tools.error("publish", to="alice", body="x", attachments=["a"])
+        assert "workspace" in tools.error("publish", to="alice", body="x", attach=[str(secret)])
+    assert solo.client().log() == []

@@ -77,7 +77,8 @@ def test_claim_takes_the_oldest_task_that_fits(solo, team):
 
     claimed = bob.task_claim(key="once")
     assert claimed.id == first.id
-    assert bob.task_claim(key="once") == bob.task_claim(first.id) == claimed
+    assert bob.task_claim(key="once") == bob.task_claim(first.id, key="once") == claimed
+    assert refusal(bob.task_claim, first.id) == "taken"  # it may be another of bob's processes
     assert [carol.task_claim().id for _ in range(3)] == [for_gemini.id, for_carol.id, from_carol.id]
     assert [task.body for task in alice.task_list("claimed", to="pool", limit=2)] == ["3", "4"]
 

@@ -68,6 +68,19 @@ def test_mail_shown_at_the_start_does_not_wait_for_a_prompt(solo, waiter):
     assert child.wait(30) == 2 and "shown at the start" in child.stderr.read()
 
 
+def test_a_backlog_that_one_turn_could_not_take_wakes_it_again(solo, waiter):
+    bob = Session(solo, "s1", "opencode", GITBUS_AGENT="bob")
+    bob.fire("Stop")
+    solo.client("alice").send_many([{"to": "bob", "body": "x" * 5000}] * 2)
+    for left in (2, 1):
+        child = waiter(bob)
+        assert (child.wait(30), child.stderr.read()) == (2, LINE.format(left) + "\n")
+        eventually(lambda: all(message.notify == "sent" for message in solo.client("bob").inbox()))
+        bob.fire("UserPromptSubmit")
+        bob.fire("Stop")
+    assert solo.client("bob").inbox() == []
+
+
 def test_a_session_whose_waiter_is_missing_is_reported_and_woken_once_it_is_back(solo, waiter):
     bob = Session(solo, "s1", **ATTENDED)
     bob.fire("SessionStart")

@@ -98,7 +98,13 @@ class Binder:
         if self.runner and self.runner.is_daemon:
             return self._of_terminal() if self._event.moment == "start" else None
         agent = self._named(self._identity.caller.environment)
-        return None if agent and self._holders(agent) else agent
+        rivals = [
+            other for other in self._bus.local_agents() if other != agent and other.runtime == self._manifest.name
+        ]
+        held = agent and any(binding.kind == "session" for binding in self._bus.sessions.live(agent.id))
+        if agent and held and rivals and not self._cleared() and not self._identity.in_directory(rivals):
+            raise Refused("ambiguous_sender", f"GITBUS_AGENT says {agent.name}, but so it does in another session.")
+        return None if held and rivals else agent
 
     def _of_terminal(self) -> Agent | None:
         shown = {t: self._shown_in(t) for t in prompted_in(self._identity.caller.cwd, self._manifest)}
@@ -130,17 +136,19 @@ class Binder:
         return ended[0] if self._event.source == "clear" and len(ended) == 1 else None
 
     def _of_directory(self) -> Agent | None:
-        agents = [a for a in self._bus.local_agents() if a.runtime == self._manifest.name and not a.human]
-        fitting = self._identity.in_directory(agents)
+        agents = [agent for agent in self._bus.local_agents() if not agent.human]
+        # One that joined with no runtime fits any, unless a mailbox or a command shows that it is a script.
+        scripted = {"mailbox", "notify"}
+        unspecified = (a for a in agents if not a.runtime and not scripted & self._bus.config.agent(a.name).keys())
+        fitting = self._identity.in_directory(a for a in agents if a.runtime == self._manifest.name)
+        fitting = fitting or self._identity.in_directory(unspecified)
         if len(fitting) > 1:
             raise Refused("ambiguous_sender", f"Several agents work here: {', '.join(a.name for a in fitting)}.")
-        for holder in self._holders(fitting[0]) if fitting else ():
-            if holder.process and not processes.same(holder.process, self._process):
+        for holder in self._bus.sessions.live(fitting[0].id) if fitting else ():
+            ours = any(processes.same(holder.process, mine) for mine in [self._process, *self._identity.lineage])
+            if holder.process and holder.kind != "shell" and not ours:
                 raise Refused("taken", f"{fitting[0].name} is already running in another session.")
         return next(iter(fitting), None)
-
-    def _holders(self, agent: Agent) -> list[Binding]:
-        return [binding for binding in self._bus.sessions.live(agent.id) if binding.kind == "session"]
 
     def _named(self, name: str | None) -> Agent | None:
         """A person's own GITBUS_AGENT is inherited by the runtimes that they start, and means nothing there."""

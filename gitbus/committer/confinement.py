@@ -1,21 +1,19 @@
 """What the mailbox and MCP may do: act as one agent, administer nothing, and stay in that agent's workspace."""
 
 import contextlib
-import os
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 from gitbus.errors import Refused
 from gitbus.log.bus import Bus
 from gitbus.protocol import Json
-from gitbus.store.folders import is_within
 from gitbus_registry.entries import Agent
 from gitbus_registry.names import name_of
 
 from . import processes
 from .calls import Call, Operation
 from .identity import Caller, Identity
-from .workspace import Workspace
+from .workspace import Workspace, is_project
 
 if TYPE_CHECKING:
     from .core import Committer
@@ -75,9 +73,8 @@ class ConfinedCall(Call):
     def workspace(self) -> Workspace:
         if self._door.agent:
             return Workspace(self.bus, self.bus.state.agents[self._door.agent])
-        # A runtime starts its MCP servers in its project. One that has none starts them in / or the home directory.
-        cwd = self.caller.cwd
-        return Workspace(self.bus, self.agent(), cwd if cwd and not is_within(os.path.expanduser("~"), cwd) else None)
+        cwd = self.caller.cwd  # a runtime starts its MCP servers in its project
+        return Workspace(self.bus, self.agent(), cwd if is_project(cwd) else None)
 
     def run(self, operation: Operation, arguments: Json) -> Any:
         name = operation.run.__name__

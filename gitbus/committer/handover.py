@@ -1,8 +1,11 @@
 """The text that a hook hands to a session at each moment."""
 
+import contextlib
+from dataclasses import replace
 from itertools import takewhile
 
 from gitbus import envelope, plain
+from gitbus.errors import Refused
 from gitbus.log import queries, views
 from gitbus.protocol import Json
 from gitbus.store.sessions import Binding
@@ -20,18 +23,25 @@ def hand_over(call: Call, manifest: Manifest, moment: str, agent: Agent, binding
     bus, budget, offers = call.bus, call.committer.notifier.budget, call.committer.notifier.offers
     stopping = moment == "stop"
     continuations, binding.continuations = binding.continuations, 0 if stopping else binding.continuations
-    if moment == "end" or (stopping and continuations >= manifest.hooks.most_continuations):
+    if moment == "end":
         return "", []
     with offers.lock:
         messages = _deliverable(call, agent, binding, urgent_only=moment == "tool")
-        if (not messages and moment in ("tool", "stop")) or (stopping and not budget.allows(agent)):
+        if moment in ("tool", "stop") and not any(map(_is_current, messages)):
             return "", []
+        if stopping and continuations >= manifest.hooks.most_continuations:
+            binding.owed = [message["id"] for message in messages]
+            return "", []
+        if stopping and not budget.allows(agent):
+            return "", []
+        inherited = _never_seen(call, agent) if moment == "start" else []
+        messages = [*inherited, *messages]
         owes_introduction = moment == "start" or (not binding.introduced and moment == "prompt" and messages)
         introduction = _introduction(call, agent, {m["id"] for m in messages}) if owes_introduction else ""
         identity = f"--as {agent.name}"
         packed = envelope.pack(
             messages,
-            queries.unread_count(bus, agent) - len(offers.elsewhere(agent.id)),
+            queries.unread_count(bus, agent) + len(inherited) - len(offers.elsewhere(agent.id)),
             manifest.hooks.most_bytes - len(introduction.encode()),
             reply_hint=lambda message: envelope.how_to_reply(message, identity),
             cut_hint=lambda message: envelope.how_to_read(message, identity),
@@ -40,7 +50,9 @@ def hand_over(call: Call, manifest: Manifest, moment: str, agent: Agent, binding
         offers.add(agent.id, [message["id"] for message in packed.whole], call.identity.pid)
     binding.introduced |= bool(introduction)
     binding.announced = [*binding.announced, *(message["id"] for message in packed.cut)][-_MOST_MESSAGES:]
-    binding.unseen = moment == "start" and binding.activity == "idle" and bool(packed.whole or packed.cut)
+    if moment == "start" and binding.activity == "idle":
+        binding.unseen = list(dict.fromkeys([*binding.unseen, *(m["id"] for m in [*inherited, *packed.whole])]))
+        binding.owed = [*binding.unseen, *(message["id"] for message in packed.cut)]
     if stopping:
         budget.spend(agent)
         binding.activity, binding.continuations = "busy", continuations + 1
@@ -53,6 +65,25 @@ def _deliverable(call: Call, agent: Agent, binding: Binding, urgent_only: bool) 
     rows = queries.unread(call.bus, agent, _MOST_MESSAGES + len(skipped))
     messages = (views.present(call.bus, row) for row in rows if row.id not in skipped)
     return list(takewhile(lambda message: message["urgent"] or not urgent_only, messages))
+
+
+def _is_current(message: Json) -> bool:
+    """A task that someone has taken is no reason to go on with a turn."""
+    return bool(message.get("task_state", "open") == "open")
+
+
+def _never_seen(call: Call, agent: Agent) -> list[Json]:
+    """What was marked read at the start of a session that then ended without a turn."""
+    sessions, ids = call.bus.sessions, []
+    with sessions.lock:
+        for ended in (binding for binding in sessions.of(agent.id) if binding.unseen and not binding.is_live):
+            ids += ended.unseen
+            sessions.put(replace(ended, unseen=[]))
+    unread, messages = {row.id for row in queries.unread(call.bus, agent, _MOST_MESSAGES)} if ids else (), []
+    for id in ids:
+        with contextlib.suppress(Refused):  # it may have been withdrawn
+            messages += [views.present(call.bus, views.find(call.bus, id))] * (id not in unread)
+    return messages
 
 
 def _introduction(call: Call, agent: Agent, unread: set[str]) -> str:

@@ -45,6 +45,8 @@ _REPORT_AFTER_S = 1.4
 _BUSY_FOR_S = 90.0
 # Hooks for one event start together, and the one that waits for a wake may be the last.
 _HOOKS_SETTLE_S = 0.5
+# A prompt given on the command line follows the start of its session at once.
+_PROMPT_FOLLOWS_S = 1.5
 
 
 class Due(NamedTuple):
@@ -98,21 +100,30 @@ class Notifier:
         return found
 
     def owed(self, agent: Agent, again: bool = False) -> Due | None:
-        if not wake_settings(self._bus, agent) or not (messages := queries.to_wake_for(self._bus, agent, again)):
+        if not wake_settings(self._bus, agent) or not self._to_wake_for(agent, again):
             return None
         binding.end_dead_sessions(self._bus)
-        if not (settings := wake_settings(self._bus, agent)):
+        if not (settings := wake_settings(self._bus, agent)) or not (messages := self._to_wake_for(agent, again)):
             return None
         unread = queries.unread_count(self._bus, agent)
         wake = Wake(self._bus.home.path, agent.name, unread, messages[-1], TIMEOUT_S, settings)
         return Due(agent, self._with_session(agent, wake), messages)
 
+    def _to_wake_for(self, agent: Agent, again: bool) -> list[str]:
+        by_hook = self._is_woken_for_its_hooks(agent)
+        left_by_hooks = [id for session in self._bus.sessions.live(agent.id) if by_hook for id in session.owed]
+        return list(dict.fromkeys([*left_by_hooks, *queries.to_wake_for(self._bus, agent, again)]))
+
+    def _is_woken_for_its_hooks(self, agent: Agent) -> bool:
+        """A person's own command hears of all new mail, whatever a session is doing."""
+        return (wake_settings(self._bus, agent) or {}).get("adapter") != "command"
+
     def may_wake(self, agent: Agent) -> bool:
         """Whether now is the time. The bus must not be locked."""
         latest = next((b for b in self._bus.sessions.live(agent.id) if b.kind == "session"), None)
-        # A person's own command may well want to hear of mail during a turn.
-        if latest and (wake_settings(self._bus, agent) or {}).get("adapter") != "command":
-            quiet_s = _BUSY_FOR_S if latest.activity == "busy" else _HOOKS_SETTLE_S * self._running
+        if latest and self._is_woken_for_its_hooks(agent):
+            settle_s = _PROMPT_FOLLOWS_S if latest.unseen else _HOOKS_SETTLE_S * self._running
+            quiet_s = _BUSY_FOR_S if latest.activity == "busy" else settle_s
             if 0 <= time.time() - latest.active_at < quiet_s:
                 return False
         return self.budget.allows(agent)
@@ -121,6 +132,9 @@ class Notifier:
         self._agents.setdefault(agent.id, _AgentWakes()).error = error
         if error is None:
             self.budget.spend(agent)
+            with self._bus.sessions.lock:
+                for session in (session for session in self._bus.sessions.live(agent.id) if session.owed):
+                    self._bus.sessions.put(replace(session, owed=[]))
         self._mark(agent, messages, error)
 
     def _mark(self, agent: Agent, messages: list[str], error: str | None) -> None:
@@ -128,7 +142,7 @@ class Notifier:
         self._writer.submit(lambda batch: batch.append_marks(marks))
 
     def _with_session(self, agent: Agent, wake: Wake) -> Wake:
-        if wake.settings["adapter"] == "command":
+        if not self._is_woken_for_its_hooks(agent):
             return wake
         live = self._bus.sessions.live(agent.id)
         session = next((b for b in live if b.adapter == wake.settings["adapter"]), next(iter(live), None))

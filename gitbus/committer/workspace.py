@@ -19,8 +19,13 @@ _SCRATCH = "scratch-"
 
 def directories(bus: Bus, agent: Agent) -> list[str]:
     """Where an agent works: its --dir, and wherever its live sessions were started."""
-    found = [bus.config.agent(agent.name).get("dir"), *(binding.directory for binding in bus.sessions.live(agent.id))]
-    return list(dict.fromkeys(filter(None, found)))
+    started_in = filter(is_project, (binding.directory for binding in bus.sessions.live(agent.id)))
+    return list(dict.fromkeys(filter(None, [bus.config.agent(agent.name).get("dir"), *started_in])))
+
+
+def is_project(directory: str | None) -> bool:
+    """A runtime with no project runs in the home directory or in /, and neither becomes a workspace by that."""
+    return bool(directory and not is_within(os.path.realpath(os.path.expanduser("~")), directory))
 
 
 def clear_scratch(bus: Bus) -> None:

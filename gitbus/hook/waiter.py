@@ -5,6 +5,7 @@ runtime process takes that FIFO's place.
 """
 
 import contextlib
+import itertools
 import os
 import select
 import signal
@@ -34,20 +35,18 @@ def wait(runtime: str, event: str) -> int:
     if not (place := ask(first=True)):
         return 0
     signal.signal(signal.SIGTERM, lambda *_: sys.exit())
-    line, ticks = place["line"], 0
+    line = ""
     with contextlib.suppress(SystemExit), _listening(place["fifo"]) as fifo:
-        while not line:
+        for tick in itertools.count():
+            if tick % _TICKS_BETWEEN_ASKS == 0 or session.connection.no_daemon:
+                with contextlib.suppress(NotStored):  # the committer may be back by the next time
+                    if not ask(first=False):
+                        break
             if select.select([fifo], [], [], _TICK_S)[0]:
                 line = os.read(fifo, 4096).replace(_REPLACED, b"").decode().partition("\n")[0]
                 break
             if not _is_at(place["fifo"], fifo) or not _is_running(place["pid"]):
                 break
-            if ticks % _TICKS_BETWEEN_ASKS < 2 or session.connection.no_daemon:
-                with contextlib.suppress(NotStored):  # the committer may be back by the next time
-                    if not (again := ask(first=False)):
-                        break
-                    line = again["line"]
-            ticks += 1
     if line:
         os.write(2, f"{line}\n".encode())
     return WAKE_STATUS if line else 0

@@ -193,6 +193,8 @@ def excerpt(message: Json) -> Json:
 
 
 def _how_to_reply(message: Json) -> str:
+    if message.get("task_state", "open") != "open":
+        return envelope.how_to_reply(message)
     if message.get("task") == "new":
         return f"A task. Take it first with claim_task, id={plain.short(message)}"
     if message["act"] in EXPECTS_ANSWER:

@@ -6,6 +6,7 @@ from typing import IO, Any, cast
 
 import anyio
 from mcp.server.mcpserver import MCPServer
+from mcp.server.mcpserver.exceptions import ToolError
 from mcp.server.stdio import stdio_server
 from mcp_types import Tool, ToolAnnotations
 
@@ -29,6 +30,14 @@ class _Server(MCPServer[Any]):
             for schema in (tool.input_schema, *tool.input_schema["properties"].values()):
                 schema.pop("title", None)
         return tools
+
+    async def call_tool(self, name: str, arguments: dict[str, Any], *more: Any, **options: Any) -> Any:
+        """The SDK would drop an argument that it does not know, and report success."""
+        for tool in await self.list_tools():
+            known = tool.input_schema["properties"]
+            if tool.name == name and (unknown := sorted(arguments.keys() - known)):
+                raise ToolError(f"bad_request: {name} has no {unknown[0][:40]!r}. It takes: {', '.join(known)}.")
+        return await super().call_tool(name, arguments, *more, **options)
 
     async def run_on(self, wire: Wire) -> None:
         async with stdio_server(stdout=anyio.wrap_file(cast(IO[str], wire))) as (requests, answers):

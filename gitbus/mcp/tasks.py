@@ -21,6 +21,7 @@ _MOST_LISTED = 50
 class Tasks:
     def __init__(self, door: Door) -> None:
         self._door = door
+        self._claims: set[str] = set()  # made here. Another may be a worker's, under the same name.
 
     async def submit_task(self, ctx: Ctx, to: str, body: str, runtime: str = "", key: str = "") -> CallToolResult:
         """Hand work to an agent, or to a channel, where one member claims it. The result comes to your inbox."""
@@ -52,11 +53,11 @@ class Tasks:
 
         def claim(session: Session) -> tuple[Json, Json]:
             known = session.call("task_show", id=id) if id else {}
-            held = known.get("state") == "claimed" and known["holder"] == session.call("whoami")["name"]
-            if held:
+            if known.get("state") == "claimed" and known["claim"] in self._claims:
                 task = call_with(session, "task_renew", id=id, ttl=ttl)
             else:
                 task = call_with(session, "task_claim", id=id or None, ttl=ttl, key=None)
+            self._claims.add(task["claim"])
             return task, session.call("show", id=task["id"])
 
         task, message = await self._door.run(ctx, claim)

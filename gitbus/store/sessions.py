@@ -43,7 +43,8 @@ class Binding:
     adapter: str | None = None
     environment: dict[str, str] = field(default_factory=dict)  # what an adapter needs to find it
     introduced: bool = False  # it has been told who it is
-    unseen: bool = False  # it was handed mail at its start, and has had no turn since
+    unseen: list[str] = field(default_factory=list)  # handed over at its start, and no turn has followed
+    owed: list[str] = field(default_factory=list)  # worth a wake, though read or woken for already
     continuations: int = 0  # turns continued in a row
     subagents: int = 0  # running now, where the runtime does not mark their events
     announced: list[str] = field(default_factory=list)  # messages too long to hand over

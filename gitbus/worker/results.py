@@ -100,7 +100,13 @@ class Results:
         if len(data) > most:
             with suppress(Refused):
                 said = f"The whole result of task {result.task[:12]} is attached."
-                draft = {"reply_to": result.task, "body": said, "key": f"whole {result.claim}", "attach": [str(path)]}
+                draft = {
+                    "reply_to": result.task,
+                    "act": "agree",
+                    "body": said,
+                    "key": f"whole {result.claim}",
+                    "attach": [str(path)],
+                }
                 self._link.call("send", messages=[draft])
                 where = f"attached in this thread, and {where}"
             notice = f"gitbus: the result has {len(data)} bytes, which is over max-body. All of it is {where}"

@@ -26,6 +26,8 @@ class Wake:
 
     @property
     def text(self) -> str:
+        if not self.unread:
+            return f"gitbus: mail for {self.agent} was shown at the start of this session. See to it."
         advice = "If it is not shown here, run" if self.session else "Run"  # a hook will hand it over
         return f"gitbus: {self.unread} unread for {self.agent}. {advice}: gitbus inbox --as {self.agent}"
 

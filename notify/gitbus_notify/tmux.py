@@ -29,7 +29,7 @@ class TmuxAdapter:
     def wake(self, wake: Wake) -> None:
         pane = _Pane(wake)
         view = pane.look()
-        if not _is_empty_prompt(view, wake.empty_prompt):
+        if not _is_empty_prompt(view, wake):
             raise NotNow(f"the prompt in tmux pane {pane.target} is not empty")
         pane.tmux("send-keys", "-t", pane.target, "-l", wake.text)
         time.sleep(_PAUSE_S)
@@ -66,9 +66,13 @@ class _Pane:
         return _View(lines[row][:column].ljust(column), lines[row][column:] + below, lines[:row], device)
 
 
-def _is_empty_prompt(view: _View, placeholder: str | None) -> bool:
-    nothing_after = _BORDER.fullmatch(view.after) or (placeholder and view.after.strip().startswith(placeholder))
-    return bool(nothing_after and (_PROMPT.fullmatch(view.before) or (not view.before and _reads_lines(view.device))))
+def _is_empty_prompt(view: _View, wake: Wake) -> bool:
+    if not (_BORDER.fullmatch(view.after) or (wake.empty_prompt and view.after.strip().startswith(wake.empty_prompt))):
+        return False
+    if view.before:
+        return bool(_PROMPT.fullmatch(view.before))
+    # A runtime that draws its own prompt reads whole lines only while it is starting.
+    return not (wake.empty_prompt and wake.program) and _reads_lines(view.device)
 
 
 def _reads_lines(device: str) -> bool:

@@ -103,20 +103,20 @@ class Outbox(Duty):
         response = self.committer.guarded(send)
         if "result" in response:
             self.stored = True
-            sent.put(f"{unique}.json", json.dumps(response["result"], indent=2).encode() + b"\n")
+            sent.put(_free_name(sent, unique), json.dumps(response["result"], indent=2).encode() + b"\n")
             return outbox.remove(name)
         error = _lasting(response)
         if outbox.stat(name):
             reason = plain.safe(f"{error.code}: {error.message}").encode(errors="backslashreplace").decode()
-            self._tell(call, unique, reason)
-            failed.put(f"{unique}.json.reason", reason.encode() + b"\n")
-            outbox.move(name, failed, f"{unique}.json")
+            self._tell(call, unique, kept := _free_name(failed, unique), reason)
+            failed.put(f"{kept}.reason", reason.encode() + b"\n")
+            outbox.move(name, failed, kept)
 
-    def _tell(self, call: ConfinedCall, unique: str, reason: str) -> None:
+    def _tell(self, call: ConfinedCall, unique: str, kept: str, reason: str) -> None:
         if len(self._notices) == _MOST_NOTICES and time.monotonic() - self._notices[0] < _NOTICE_WINDOW_S:
             return
         subject = f"Not sent: {unique.rpartition('.')[0]}.json"
-        body = f"{subject}\n\n{reason}\n\nThe file is now outbox/{_FAILED}/{unique}.json in your mailbox."
+        body = f"{subject}\n\n{reason}\n\nThe file is now outbox/{_FAILED}/{kept} in your mailbox."
         if len(self._notices) >= _MOST_NOTICES - 1:
             body += " So many have failed that the next ones may go there without a notice."
 
@@ -131,6 +131,12 @@ class Outbox(Duty):
                 inbox.put(f"notice-{unique}.json", json.dumps(notice, indent=2).encode() + b"\n")
         self._notices.append(time.monotonic())
         self.stored = True
+
+
+def _free_name(folder: Folder, unique: str) -> str:
+    """The name that the file came with, unless an earlier one has it."""
+    original = f"{unique.rpartition('.')[0]}.json"
+    return f"{unique}.json" if folder.stat(original) else original
 
 
 def _lasting(response: Json) -> Error:

@@ -2,7 +2,6 @@
 
 import json
 import os
-import time
 from dataclasses import replace
 
 from gitbus import plain, protocol
@@ -20,8 +19,6 @@ from ..handover import hand_over
 PROBE = "GitbusProbe"
 _ACTIVITY: dict[str, Activity] = {"start": "idle", "prompt": "busy", "tool": "busy", "stop": "idle", "end": "ended"}
 _LONGEST_SESSION_ID = 200
-# A prompt given on the command line follows the start of its session at once.
-_PROMPT_FOLLOWS_S = 1.5
 
 
 @operation()
@@ -62,7 +59,7 @@ def hook(call: Call, runtime: str, event: str, environment: dict[str, str]) -> J
 
 @operation()
 def hook_wait(call: Call, runtime: str, event: str, environment: dict[str, str], first: bool = True) -> Json | None:
-    """Where a waiter should listen, or None if it should not. `line` is a reason to wake at once."""
+    """Where a waiter should listen, or None if it should not."""
     manifest, sessions = runtimes.load(runtime), call.bus.sessions
     if not (happened := _event(call, manifest, _fields(event), environment)):
         return None
@@ -75,17 +72,11 @@ def hook_wait(call: Call, runtime: str, event: str, environment: dict[str, str],
             return None
         if first:
             note_activity(call.bus, binding)
-        agent, fifo, line = call.bus.state.agents[binding.agent], fifo_of(call.bus, binding), None
-        if not (live := [b for b in sessions.live(agent.id) if fifo_of(call.bus, b) == fifo]) and not binding.process:
+        fifo = fifo_of(call.bus, binding)
+        if not binding.process and all(fifo_of(call.bus, other) != fifo for other in sessions.live(binding.agent)):
             return None
-        # Mail handed over at the start is marked read, and must not wait for a prompt that may never come.
-        for started in (b for b in live if b.unseen and time.time() - b.active_at > _PROMPT_FOLLOWS_S):
-            sessions.put(replace(started, unseen=False))
-            if not call.committer.notifier.budget.wait_s(agent):
-                call.committer.notifier.budget.spend(agent)
-                line = f"gitbus: mail for {agent.name} was shown at the start of this session. See to it."
     _fetch_if_nobody_else_does(call)
-    return {"fifo": fifo, "pid": binding.process and binding.process.pid, "line": line}
+    return {"fifo": fifo, "pid": binding.process and binding.process.pid}
 
 
 def _fields(event: str) -> Json:
@@ -133,7 +124,8 @@ def _after(binding: Binding, event: Event) -> Binding:
         activity=binding.activity if compacting and binding.is_live else _ACTIVITY[event.moment],
         introduced=binding.introduced and event.moment != "start",
         announced=[] if event.moment == "start" else binding.announced,
-        unseen=binding.unseen and event.moment == "start",
+        unseen=binding.unseen if event.moment in ("start", "end") else [],
+        owed=[],
         continuations=binding.continuations if event.moment in ("stop", "prompt") else 0,
     )
 

@@ -86,7 +86,7 @@ def task_claim(
     senders: list[str] | None = None,
     runtimes: list[str] | None = None,
 ) -> Json:
-    """Repeating it with the same `key`, or for a task that the caller holds, returns the same claim."""
+    """Repeating it with the same `key` returns the same claim. Without, it may be another process of that agent."""
     bus, agent, key = call.bus, acting_agent(call), names.new_id("claim") if key is None else key
     drafts.check_key(key)
     with_term(Change(leases.CLAIM), ttl)
@@ -94,7 +94,7 @@ def task_claim(
     def decide() -> tuple[Task, Change | None]:
         now = time.time()
         task = tasks.find(bus, id) if id is not None else tasks.claimed_with(bus, agent, key)
-        if task and task.holder == agent.id and task.recorded == CLAIMED and task.deadline > now:
+        if task and (task.holder, task.key) == (agent.id, key) and task.recorded == CLAIMED and task.deadline > now:
             return task, None
         if task and id is not None:
             _check_claimable(call, task, agent, senders)
@@ -247,7 +247,8 @@ def _check_claimable(call: Call, task: Task, agent: Agent, senders: list[str] | 
     _check_unfinished(task)
     if tasks.state_of(bus, task, time.time()) == CLAIMED:
         holder, until = name_of(task.holder or ""), views.iso_time(task.deadline)
-        raise Refused("taken", f"{holder} holds {short} until {until}.", holder=holder, expires_at=until)
+        advice = f" If this process claimed it: gitbus task renew {short}" * (task.holder == agent.id)
+        raise Refused("taken", f"{holder} holds {short} until {until}.{advice}", holder=holder, expires_at=until)
 
 
 def _oldest_free(call: Call, agent: Agent, senders: list[str] | None, runtimes: list[str] | None) -> Task | None:
