@@ -50,7 +50,9 @@ def test_a_write(solo, scratch, drafts):
         seen = {message.id for message in bob.inbox()}
         assert seen == set(solo.git("rev-list", "--branches=inbox/*", "--branches=channel/*").split())
         ids = [message.id for message in alice.send_many(drafts)]
-        assert [message.id for message in bob.inbox()] == [earlier.id, *ids] and seen <= {earlier.id, *ids}
+        # Each branch moves on its own, so a batch can be stored in part, and finished in another order.
+        assert sorted(message.id for message in bob.inbox()) == sorted([earlier.id, *ids])
+        assert earlier.id in seen and seen <= {earlier.id, *ids}
         check_sound(solo.repository)
 
 
@@ -118,8 +120,11 @@ def scene(world, pair):
     return Scene(world, *pair)
 
 
-def test_a_sync_and_each_ledger_change(scene):
-    changes = ["sync", "join", "rotate_an_agents_key", "rotate_the_machines_key", "claim", "finish"]
+CHANGES = ["sync", "rotate_an_agents_key", "claim", "finish", "rotate_the_machines_key", "join"]
+
+
+@pytest.mark.parametrize("changes", [[change] for change in CHANGES] if SOAK else [CHANGES], ids=",".join)
+def test_a_sync_and_each_ledger_change(scene, changes):
     for change in changes:
         scene.snapshot.restore()
         print(change)
