@@ -1,17 +1,19 @@
 """python -m bench [PART...], where the parts are those below."""
 
-import os
-import platform
-import subprocess
 import sys
+from collections.abc import Iterator
 
-from . import claims, delivery, history, hook, writes
-from .rig import Rig, Row
+from . import claims, delivery, history, hook, peers, resources, writes
+from .rig import Rig, Row, print_table
 
 PARTS = {
     "writes": writes.measure,
     "startup": writes.measure_startup,
     "hook": hook.measure,
+    "peers": peers.measure,
+    "audit": resources.measure_audit,
+    "idle": resources.measure_idle,
+    "attachment": resources.measure_attachment,
     "claims": claims.measure,
     "history": history.measure,
     "latency": delivery.measure_latency,
@@ -19,17 +21,16 @@ PARTS = {
 }
 
 
-def main(chosen: list[str]) -> None:
-    git = subprocess.run(["git", "--version"], capture_output=True, text=True, check=True).stdout.strip()
-    print(
-        f"{os.cpu_count()} cores, {platform.system()} {platform.machine()}, Python {platform.python_version()}, {git}\n"
-    )
-    print(f"| {' | '.join(name.capitalize() for name in Row._fields)} |\n{'|---' * len(Row._fields)}|")
-    for name in chosen or PARTS:
+def _rows(names: list[str]) -> Iterator[Row]:
+    for name in names:
         with Rig() as rig:
-            for row in PARTS[name](rig):
-                print(f"| {' | '.join(row)} |", flush=True)
+            yield from PARTS[name](rig)
 
 
 if __name__ == "__main__":
-    main(sys.argv[1:])
+    chosen = sys.argv[1:] or list(PARTS)
+    if unknown := [name for name in chosen if name not in PARTS]:
+        sys.exit(f"No part named {unknown[0]}. Parts: {', '.join(PARTS)}.")
+    if "peers" in chosen:
+        peers.programs()  # a missing one should not take minutes to find out
+    print_table(_rows(chosen))

@@ -1,17 +1,23 @@
 """A scratch directory with its own HOME, in which benchmarks make machines and plain repositories."""
 
 import os
+import platform
 import shutil
 import statistics
 import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import closing
 from pathlib import Path
 from typing import NamedTuple, Self
 
+import psutil
+
+import gitbus
 from gitbus.client import lifecycle
+from gitbus.client.connection import Connection
 from gitbus.home import Home
 
 GITBUS = str(Path(sys.executable).with_name("gitbus"))
@@ -39,10 +45,39 @@ def ms(seconds: float) -> str:
     return f"{seconds * 1000:.1f} ms" if seconds < 0.1 else f"{seconds * 1000:.0f} ms"
 
 
+def megabytes(count: float) -> str:
+    return f"{count / 1e6:.0f} MB"
+
+
+def committer_of(home: Path) -> psutil.Process:
+    with closing(Connection(Home(home))) as connection:
+        connection.attach()
+        return psutil.Process(connection.greeting["pid"])
+
+
+def peak_bytes(process: psutil.Process) -> int:
+    """The most that has been resident, mapped files included. Linux only."""
+    return 1024 * int(Path(f"/proc/{process.pid}/status").read_text().partition("VmHWM:")[2].split()[0])
+
+
+def print_table(rows: Iterable[Row]) -> None:
+    git = subprocess.run(["git", "--version"], capture_output=True, text=True, check=True).stdout.strip()
+    system = f"{platform.system()} {platform.machine()}"
+    print(f"{os.cpu_count()} cores, {system}, Python {platform.python_version()}, {git}\n")
+    print(f"| {' | '.join(name.capitalize() for name in Row._fields)} |\n{'|---' * len(Row._fields)}|")
+    for row in rows:
+        print(f"| {' | '.join(row)} |", flush=True)
+
+
 class Rig:
+    def __init__(self, kept: Path | None = None) -> None:
+        """A directory that is `kept` stays afterwards, and its machines are used again."""
+        self._kept = kept
+
     def __enter__(self) -> Self:
-        self.root = Path(tempfile.mkdtemp(prefix="gitbus-bench-"))
-        self._homes: list[Path] = []
+        self.root = self._kept or Path(tempfile.mkdtemp(prefix="gitbus-bench-"))
+        self.root.mkdir(parents=True, exist_ok=True)
+        self.homes = sorted(self.root.glob("m[0-9]*"))
         for name in [name for name in os.environ if name.startswith(("GIT", "XDG_"))]:
             del os.environ[name]
         os.environ.update(HOME=str(self.root), GIT_CONFIG_NOSYSTEM="1")
@@ -53,10 +88,11 @@ class Rig:
 
     def __exit__(self, *_: object) -> None:
         self.stop_machines()
-        shutil.rmtree(self.root, ignore_errors=True)
+        if not self._kept:
+            shutil.rmtree(self.root, ignore_errors=True)
 
     def stop_machines(self) -> None:
-        for home in self._homes:
+        for home in self.homes:
             lifecycle.stop(Home(home))
 
     def run(self, *words: object, home: Path | None = None) -> str:
@@ -71,17 +107,18 @@ class Rig:
 
     def machine(self, agents: Sequence[str], hub: Path | None = None) -> Path:
         """The first machine makes the bus, and later ones connect to it."""
-        home = self.root / f"m{len(self._homes)}"
-        if self._homes:
+        home = self.root / f"m{len(self.homes)}"
+        if self.homes:
             self.run(
-                GITBUS, "connect", self.run(GITBUS, "invite", home=self._homes[0]), "--machine", home.name, home=home
+                GITBUS, "connect", self.run(GITBUS, "invite", home=self.homes[0]), "--machine", home.name, home=home
             )
         else:
             if hub:
                 self.run(GITBUS, "hub", "create", hub)
             self.run(GITBUS, "init", "--machine", home.name, *(["--remote", hub] if hub else []), home=home)
             self.run(GITBUS, "policy", "set", "rate-per-minute", 0, home=home)
-        self._homes.append(home)
-        for agent in agents:
-            self.run(GITBUS, "join", agent, home=home)
+        self.homes.append(home)
+        with gitbus.Client(home=home) as client:
+            for agent in agents:
+                client.call("join", name=agent)
         return home

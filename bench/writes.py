@@ -4,7 +4,9 @@ import multiprocessing
 import statistics
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from functools import partial
 from multiprocessing.synchronize import Barrier
 from pathlib import Path
 
@@ -14,30 +16,33 @@ from .rig import GITBUS, Rig, Row, median_s, ms, timed
 
 BODY = "The retry path drops the old token.\nPlease look at the refresh before the release."
 _ROUNDS = 5
-_SENDERS = 64
+SENDERS = 64
 _EACH = 100
+
+Opener = Callable[[], AbstractContextManager[Callable[[], object]]]
 
 
 def measure(rig: Rig) -> Iterator[Row]:
     """The rounds alternate, so that a change in the machine's load falls on both sides."""
-    names = [f"agent{number}" for number in range(_SENDERS)]
+    names = [f"agent{number}" for number in range(SENDERS)]
     home, plain = rig.machine(["bob", *names]), _signing_repository(rig)
     baseline, single, one_channel, many_channels, batched = [], [], [], [], []
     with gitbus.Client(agent=names[0], home=home) as client:
         for _ in range(_ROUNDS):
             baseline.append(median_s(lambda: rig.git(plain, "commit", "-q", "-S", "--allow-empty", "-m", BODY), 40))
             single.append(median_s(lambda: client.send("bob", BODY), 200))
-            one_channel.append(_concurrent_rate(home, [(name, "bob") for name in names]))
-            many_channels.append(_concurrent_rate(home, list(zip(names, reversed(names), strict=True))))
+            one_channel.append(concurrent_rate([partial(sender, home, name, "bob") for name in names]))
+            pairs = zip(names, reversed(names), strict=True)
+            many_channels.append(concurrent_rate([partial(sender, home, *pair) for pair in pairs]))
             batched.append(1000 / timed(lambda: client.send_many([{"to": "bob", "body": BODY}] * 1000)))
     commit_s, send_s = statistics.median(baseline), statistics.median(single)
     yield Row(
-        "One `Client.send`", ms(send_s), f"`git commit -S`: {ms(commit_s)}", f"{commit_s / send_s:.1f}x faster", "3x"
+        "One `Client.send`", ms(send_s), f"`git commit -S`: {ms(commit_s)}", f"{commit_s / send_s:.1f}x faster", "4x"
     )
     for work, rates, target in [
-        ("64 senders, one channel", one_channel, "35x"),
-        ("64 senders, 64 channels", many_channels, ""),
-        ("`send_many` of 1,000", batched, ""),
+        ("64 senders, one channel", one_channel, "40x"),
+        ("64 senders, 64 channels", many_channels, "15x"),
+        ("`send_many` of 1,000", batched, "80x"),
     ]:
         rate = statistics.median(rates)
         yield Row(
@@ -63,7 +68,7 @@ def measure_startup(rig: Rig) -> Iterator[Row]:
             ms(medians[name]),
             f"`import click`: {ms(medians['baseline'])}",
             f"{ratio:.2f}x the time",
-            "",
+            "at most 1.3x",
         )
 
 
@@ -76,26 +81,32 @@ def _signing_repository(rig: Rig) -> Path:
     return repository
 
 
-def _concurrent_rate(home: Path, pairs: list[tuple[str, str]]) -> float:
+def concurrent_rate(openers: Sequence[Opener]) -> float:
     """Each sender is a process that waits for one answer before it sends again."""
     context = multiprocessing.get_context("fork")
-    barrier = context.Barrier(len(pairs) + 1, timeout=300)
-    senders = [context.Process(target=_send, args=(home, *pair, barrier)) for pair in pairs]
-    for sender in senders:
-        sender.start()
+    barrier = context.Barrier(len(openers) + 1, timeout=300)
+    senders = [context.Process(target=_send, args=(opener, barrier)) for opener in openers]
+    for process in senders:
+        process.start()
     barrier.wait()
     started = time.perf_counter()
     barrier.wait()
     elapsed = time.perf_counter() - started
-    for sender in senders:
-        sender.join()
-    return len(pairs) * _EACH / elapsed
+    for process in senders:
+        process.join()
+    return len(openers) * _EACH / elapsed
 
 
-def _send(home: Path, agent: str, to: str, barrier: Barrier) -> None:
+@contextmanager
+def sender(home: Path, agent: str, to: str) -> Iterator[Callable[[], object]]:
     with gitbus.Client(agent=agent, home=home) as client:
-        client.send(to, BODY)  # connect, and load the code
+        yield partial(client.send, to, BODY)
+
+
+def _send(opener: Opener, barrier: Barrier) -> None:
+    with opener() as send:
+        send()  # connect, and load the code
         barrier.wait()
         for _ in range(_EACH):
-            client.send(to, BODY)
+            send()
         barrier.wait()

@@ -126,11 +126,15 @@ def connect(token: str, machine: str | None, remote: str | None, ephemeral: bool
     typed = sys.stdin.buffer.read(MAX_CHARACTERS).decode(errors="replace") if token == "-" else token
     with output.progress("Joining the bus"):
         joined = setup.connect(Home(), typed, machine, remote, (ttl or 12 * 3600) if ephemeral else None)
+    joined["indexing"] &= not session().connection.no_daemon
     try:
         with output.progress("Fetching and verifying its history"):
-            session().call("sync")
+            session().call("policy_show" if joined["indexing"] else "sync")  # either starts the committer
     except NeedsAttention as problem:
         if problem.code == "revoked":
             raise Refused("revoked", "This machine has been revoked. Connect again in a new GITBUS_HOME.") from None
         output.warn(f"gitbus: warning: {problem.message}")
+    if joined["indexing"]:
+        session().warning = None
+        output.warn("Old mail is still being verified, and you can send meanwhile. To wait for it: gitbus sync")
     output.result(joined, f"Connected to bus {joined['bus'][:12]} as {joined['machine']}. Next: gitbus join NAME")

@@ -3,6 +3,7 @@
 import dataclasses
 import os
 import threading
+import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any, Self
@@ -159,7 +160,10 @@ class Client(Work):
     @contextmanager
     def _turn(self) -> Iterator[Session]:
         with self._lock:
+            self._session.warning = None
             yield self._session
+            if problem := self._session.warning:  # such as that some mail may be left out
+                warnings.warn(problem.message, RuntimeWarning, stacklevel=1)
 
 
 def _messages(documents: Iterable[Json]) -> list[Message]:

@@ -34,6 +34,8 @@ from .ops import remotes
 
 # Holds the id of the bus being joined, until this machine is known to be in it.
 _UNFINISHED = "setup-unfinished"
+# What is left of the history after this long is verified by the committer, while the machine is in use.
+_INDEX_FOR_S = 5.0
 
 
 def init(home: Home, machine: str | None, url: str | None, prefix: str) -> Json:
@@ -65,7 +67,8 @@ def connect(home: Home, typed: str, machine: str | None, url: str | None, lifeti
     remote_url, prefix = urls.checked_url(url or token.remote, os.getcwd()), urls.checked_prefix(token.prefix)
     if os.path.exists(home.bus_file) and home.bus_id() == token.bus:
         name = names.name_of(Path(home.machine_file).read_text())
-        return {"bus": token.bus, "machine": name, "home": home.path, "remote": urls.without_credentials(remote_url)}
+        shown = urls.without_credentials(remote_url)
+        return {"bus": token.bus, "machine": name, "home": home.path, "remote": shown, "indexing": False}
     with _setting_up(home, token.bus) as store:
         remote = Remote(store, remote_url, prefix)
         remote.save()
@@ -77,9 +80,14 @@ def connect(home: Home, typed: str, machine: str | None, url: str | None, lifeti
             if not machine and (lifetime_s or name in state.machines_by_name):
                 durable.save(home.machine_file, names.new_id(f"{name}-{os.urandom(3).hex()}").encode())
         with closing(Committer(home, token.bus)) as committer:
+            syncer = committer.syncer
+            syncer.in_slices = True
             _admit(committer, token, lifetime_s)
             _finish(home, token.bus)
-            return _summary(committer)
+            deadline = time.monotonic() + _INDEX_FOR_S
+            while syncer.arrears.channels and time.monotonic() < deadline:
+                syncer.catch_up(whole=False)
+            return {**_summary(committer), "indexing": bool(syncer.arrears.channels)}
 
 
 @contextmanager

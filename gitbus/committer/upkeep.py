@@ -11,7 +11,8 @@ from gitbus.sync import git
 _MOST_PACKS = 100
 # Git's own estimate: one of the 256 directories stands for all.
 _MOST_LOOSE_PER_DIRECTORY = 12
-_MOST_LOOSE_REFS = 200
+_MOST_LOOSE_REFS = 50
+_RESTING_S = 5
 _ABANDONED_S = 3600
 
 
@@ -22,12 +23,23 @@ def tidy(repository: Repository) -> None:
     if packs > _MOST_PACKS or loose > _MOST_LOOSE_PER_DIRECTORY:
         _remove_abandoned_files(root / "objects/pack")
         # A geometric repack ignores reachability, so it cannot drop a commit whose ref has yet to move.
-        options = ["-c", "pack.threads=1", "-c", "core.bigFileThreshold=4m", "-c", "repack.writeBitmaps=false"]
+        options = ["-c", "pack.threads=1", "-c", "repack.writeBitmaps=false"]
+        options += ["-c", "core.packedGitWindowSize=8m", "-c", "core.packedGitLimit=64m"]
         _run(repository, *options, "repack", "-d", "-n", "-q", "--geometric=2")
         repository.flush_packs()
         repository.reopen()
-        if sum(len(files) for _, _, files in os.walk(root / "refs")) > _MOST_LOOSE_REFS:
-            _run(repository, "pack-refs", "--all")
+    if _has_many_resting_refs(root):
+        _run(repository, "pack-refs", "--all")
+
+
+def _has_many_resting_refs(root: Path) -> bool:
+    """Every fetch and push reads each loose ref. Packing a busy one gains nothing: its next move unpacks it."""
+    loose = [os.path.join(folder, name) for folder, _, names in os.walk(root / "refs") for name in names]
+    with contextlib.suppress(FileNotFoundError):  # a lock, or a deleted lane: look again next time
+        if len(loose) > _MOST_LOOSE_REFS:
+            refs = (path for path in loose if not path.endswith(".lock"))
+            return sum(abs(time.time() - os.path.getmtime(path)) > _RESTING_S for path in refs) > _MOST_LOOSE_REFS
+    return False
 
 
 def _run(repository: Repository, *arguments: str) -> None:

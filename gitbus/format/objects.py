@@ -1,6 +1,7 @@
 """Git objects as bytes: building them, and reading them strictly."""
 
 import hashlib
+import itertools
 import re
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple, Protocol
@@ -116,23 +117,19 @@ def list_tree(objects: Objects, tree: str, most_files: int, depth: int = 1) -> d
     if size is None or size > most_files * 300:
         raise Invalid("bad_tree", "the tree is missing or too large")
     data = objects.read(tree, "tree") or b""
-    blobs: dict[str, str] = {}
-    names: set[bytes] = set()
-    at, previous = 0, ""
-    while at < len(data):
-        entry = _TREE_ENTRY.match(data, at)
-        if not entry or (entry[1] == TREE_MODE and not depth):
-            raise Invalid("bad_tree", "the tree holds something other than plain files")
-        name = entry[2].decode() + ("/" if entry[1] == TREE_MODE else "")
-        if name <= previous or entry[2] in names:
-            raise Invalid("bad_tree", "the tree is not in git's order")
-        if entry[1] == TREE_MODE:
-            inner = list_tree(objects, entry[3].hex(), most_files, depth - 1)
-            blobs.update({name + path: blob for path, blob in inner.items()})
-        else:
-            blobs[name] = entry[3].hex()
-        if max(len(blobs), len(names)) > most_files:
-            raise Invalid("bad_tree", "the tree holds too many files")
-        names.add(entry[2])
-        at, previous = entry.end(), name
-    return blobs
+    entries = _TREE_ENTRY.findall(data)
+    folders = {name.decode(): id.hex() for mode, name, id in entries if mode == TREE_MODE}
+    # What the pattern skipped is missing from the sum.
+    if sum(map(len, itertools.chain.from_iterable(entries))) + 2 * len(entries) != len(data) or (folders and not depth):
+        raise Invalid("bad_tree", "the tree holds something other than plain files")
+    blobs = {name.decode(): id.hex() for mode, name, id in entries if mode == FILE_MODE}
+    names = [name + b"/" if mode == TREE_MODE else name for mode, name, _ in entries]
+    if names != sorted(names) or len(blobs.keys() | folders.keys()) < len(entries):
+        raise Invalid("bad_tree", "the tree is not in git's order")
+    for folder, inner in folders.items():
+        if max(len(blobs), len(entries)) <= most_files:
+            listed = list_tree(objects, inner, most_files, depth - 1)
+            blobs.update({f"{folder}/{path}": blob for path, blob in listed.items()})
+    if max(len(blobs), len(entries)) > most_files:
+        raise Invalid("bad_tree", "the tree holds too many files")
+    return dict(sorted(blobs.items())) if folders else blobs

@@ -4,10 +4,12 @@
 are replaced rather than changed, so they may be read without it.
 """
 
+import copy
 import logging
+import os
 import sqlite3
 import threading
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -26,7 +28,7 @@ from gitbus.trust.ledger import Ledger
 from gitbus_registry.entries import Agent, KeyHolder, Machine
 from gitbus_registry.state import State
 
-from . import recovery
+from . import intake, recovery
 from .batch import Batch, Branch
 from .events import Events
 
@@ -50,6 +52,7 @@ class Bus:
     def __init__(self, home: Home, bus_id: str) -> None:
         self.home = home
         self.id = bus_id
+        self._index_path = home.index
         self.machine_id = Path(home.machine_file).read_text().strip()
         self.repository = Repository(home.repository)
         self.repository.prepare_for_writing()
@@ -62,7 +65,7 @@ class Bus:
         self.has_empty_tree = False
         self._stale = False
         try:
-            self.db = index.open_index(home.index)
+            self.db = index.open_index(self._index_path)
             recovery.load(self)
         except sqlite3.Error as error:
             if not index.is_damage(error):
@@ -78,9 +81,35 @@ class Bus:
         with self.lock:
             if hasattr(self, "db"):
                 self.db.close()
-            index.delete_index(self.home.index)
-            self.db = index.open_index(self.home.index)
+            index.delete_index(self._index_path)
+            self.db = index.open_index(self._index_path)
             self.reload()
+
+    def rebuild_aside(self, on_remote: Iterable[tuple[str, str]]) -> None:
+        """Rebuild while the old index still serves. The caller keeps ledgers still, and mail from being withdrawn.
+
+        `on_remote` are channels, each with a commit that the remote holds.
+        """
+        twin = copy.copy(self)
+        twin.lock, twin.events, twin._index_path = threading.RLock(), Events(), f"{self._index_path}.new"
+        del twin.db
+        try:
+            twin.rebuild()
+            for branch, commit in on_remote:
+                intake.note_on_remote(twin, branch, commit)
+            twin.close()
+            with self.lock:
+                self.db.close()
+                index.delete_index(self._index_path)
+                try:
+                    os.rename(twin._index_path, self._index_path)
+                finally:
+                    self.db = index.open_index(self._index_path)
+                    self.reload()
+        finally:
+            if hasattr(twin, "db"):
+                twin.close()
+            index.delete_index(twin._index_path)
 
     def reload(self) -> None:
         """Bring the index into line with the refs."""

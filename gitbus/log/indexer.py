@@ -38,6 +38,7 @@ _LAST_ARRIVAL = (
 )
 _AGENT_AND_MESSAGE = "agent = ? AND seq IN (SELECT seq FROM commits WHERE id = ?)"
 _ANSWERS = f"act != '{LEAVES_OPEN}' AND arrival IS NOT NULL"
+_CAME_FIRST = "SELECT 1 FROM commits WHERE cause = ?1 UNION ALL SELECT 1 FROM early_marks WHERE message = ?1"
 _NO_MESSAGE = (None,) * 11
 
 
@@ -59,6 +60,7 @@ class Indexer:
         self._waiting: dict[str, list[tuple[Any, ...]]] = {statement: [] for statement in _IN_ORDER}
         self._marked: dict[str, tuple[int, str]] = {}
         self._waiting_keys: set[tuple[str, str, str]] = set()
+        self._causes: set[str | None] = set()
         self._positions: dict[tuple[str, str], int] = {}
         self._reorder_from: list[int] = []
         last = f"SELECT (SELECT max(seq) FROM commits), ({_LAST_ARRIVAL})"
@@ -76,7 +78,11 @@ class Indexer:
         query = (
             f"SELECT digest, {columns} FROM commits WHERE key = ? AND sender = ? AND branch = ? AND arrival NOT NULL"
         )
-        return (self.db if scope in self._waiting_keys else self._db).execute(query, scope).fetchone()
+        return self._db_with(scope).execute(query, scope).fetchone()
+
+    def _db_with(self, scope: tuple[str, str, str]) -> sqlite3.Connection:
+        """The connection, with at least the messages of this key, sender and branch."""
+        return self.db if scope in self._waiting_keys else self._db
 
     def add(self, branch: str, verdict: Verdict, synced: bool, fresh: bool = False, seq: int | None = None) -> None:
         """`fresh`: just written here, so nothing can refer to it. `seq`: its row, if it was pending."""
@@ -111,6 +117,7 @@ class Indexer:
                 self._waiting[_PRESENCE].append((branch, position, json.dumps(verdict.presence), verdict.date))
             return
 
+        self._causes.add(cause)
         digest = message.digest()
         shown = fresh or self._is_first_copy(verdict.id, message, sender.id, digest)
         held = routing.held if shown else None
@@ -199,11 +206,16 @@ class Indexer:
 
     def _is_first_copy(self, commit: str, message: Message, sender: str, digest: str) -> bool:
         """A retry from a restored backup can store one key twice. The lower (clock, id) is the message."""
-        twin = self.db.execute(
-            "SELECT clock, id, seq FROM commits "
-            "WHERE key = ? AND sender = ? AND branch = ? AND digest = ? AND arrival IS NOT NULL",
-            (message.key, sender, message.channel, digest),
-        ).fetchone()
+        scope = (message.key, sender, message.channel)
+        twin = (
+            self._db_with(scope)
+            .execute(
+                "SELECT clock, id, seq FROM commits "
+                "WHERE key = ? AND sender = ? AND branch = ? AND digest = ? AND arrival IS NOT NULL",
+                (*scope, digest),
+            )
+            .fetchone()
+        )
         if twin and twin[:2] < (message.clock, commit):
             return False
         if twin:
@@ -211,6 +223,8 @@ class Indexer:
         return True
 
     def _apply_what_came_first(self, message: str, position: int) -> None:
+        if message not in self._causes and not self._db.execute(_CAME_FIRST, (message,)).fetchone():
+            return
         replies = f"SELECT seq, position, sender, {_ANSWERS} FROM commits WHERE cause = ?"
         for seq, reply_position, sender, answers in self.db.execute(replies, (message,)).fetchall():
             if reply_position <= position:
@@ -230,8 +244,9 @@ class Indexer:
                 continue
             if message not in self._marked:
                 query = "SELECT seq, cited FROM commits WHERE id = ? AND cited NOT NULL"
-                if not (row := self.db.execute(query, (message,)).fetchone()):
-                    self.db.execute(_EARLY_MARK, (message, mark, agent, cited))
+                db = self.db if self._waiting[_COMMIT] else self._db
+                if not (row := db.execute(query, (message,)).fetchone()):
+                    db.execute(_EARLY_MARK, (message, mark, agent, cited))
                     continue
                 self._marked[message] = row
             seq, sent_under = self._marked[message]

@@ -6,11 +6,13 @@ Signatures are checked outside the bus's lock and stored in small batches, so se
 import itertools
 import logging
 import time
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, TypeVar
 
 from gitbus.format import order
-from gitbus.trust.judge import ANY_ARRIVAL, Verdict
+from gitbus.trust.judge import ANY_ARRIVAL, Judge, Verdict
+
+from .batch import NO_BRANCH
 
 if TYPE_CHECKING:
     from .bus import Bus
@@ -21,24 +23,43 @@ _CHUNK = 250
 _GIVE_WAY_S = 0.002
 
 
-def receive(bus: "Bus", tips: Mapping[str, Sequence[str]]) -> None:
-    """Take in commits that the remote holds. `tips` are by channel."""
-    generation = bus.generation
-    for chunk in _judged_chunks(bus, tips):
+def receive(bus: "Bus", judge: Judge, commits: Iterable[tuple[str, str]], generation: str) -> None:
+    """Take in commits that the remote holds, as (channel, id), unless the index is rebuilt meanwhile."""
+    for chunk in _judged_chunks(judge, commits):
         with bus.batch() as batch:
             if bus.generation != generation:
-                break
+                return
             for branch, verdict in chunk:
                 batch.add(branch, verdict, synced=True)
             arrived = {verdict.id for _, verdict in chunk}
             for branch, verdict in chunk:
                 batch.index.mark_synced(branch, set(verdict.parents) - arrived)
-    if bus.generation != generation:
-        return receive(bus, tips)
-    with bus.batch() as batch:
-        for branch, commits in tips.items():
-            batch.index.mark_synced(branch, commits)
-    settle_pending(bus)
+
+
+def note_on_remote(bus: "Bus", branch: str, commit: str) -> bool:
+    """Record that the remote holds a commit and its ancestors. False if it is not indexed."""
+    with bus.lock:
+        found = bus.query("SELECT synced FROM commits WHERE id = ? AND branch = ?", (commit, branch))
+        if found == [(0,)]:
+            with bus.batch() as batch:
+                if batch.heads_of(branch) == (commit,):  # so everything, which after a rebuild is a great deal
+                    bus.db.execute(
+                        "UPDATE commits INDEXED BY unsynced SET synced = 1 WHERE synced = 0 AND branch = ?", (branch,)
+                    )
+                else:
+                    batch.index.mark_synced(branch, [commit])
+    return bool(found)
+
+
+def unindexed(bus: "Bus", branch: str, tips: Sequence[str]) -> Iterator[tuple[str, str]]:
+    """The branch with each commit that the index lacks, parents first."""
+
+    is_new = not bus.branches.get(branch, NO_BRANCH).heads
+
+    def is_indexed(commit: str) -> bool:
+        return not is_new and bool(bus.query("SELECT 1 FROM commits WHERE id = ? AND branch = ?", (commit, branch)))
+
+    return ((branch, commit) for commit in order.parents_first(tips, bus.repository.parents, is_indexed))
 
 
 def catch_up(bus: "Bus", refs: Mapping[str, str | None]) -> None:
@@ -46,7 +67,8 @@ def catch_up(bus: "Bus", refs: Mapping[str, str | None]) -> None:
     if refs:
         with bus.batch():  # a crash part-way must leave these branches marked as unfinished
             bus.db.executemany("INSERT OR REPLACE INTO meta VALUES (?, 'catching up')", [(b,) for b in refs])
-        for chunk in _judged_chunks(bus, {branch: [ref] for branch, ref in refs.items() if ref}):
+        commits = (pair for branch, ref in refs.items() if ref for pair in unindexed(bus, branch, [ref]))
+        for chunk in _judged_chunks(bus.judge(), commits):
             with bus.batch() as batch:
                 batch.catching_up.update(refs)
                 for branch, verdict in chunk:
@@ -78,26 +100,30 @@ def settle_pending(bus: "Bus") -> None:
                         batch.index.add(branch, verdict, synced, seq=seq)
 
 
-def chunks(items: Iterable[T]) -> Iterator[list[T]]:
+def chunks(items: Iterable[T], weigh: Callable[[T], int] = lambda item: 1) -> Iterator[list[T]]:
     """As many as one batch should hold. Python's locks are not fair, so a pause lets a waiting send in."""
-    remaining = iter(items)
-    while chunk := list(itertools.islice(remaining, _CHUNK)):
-        yield chunk
-        if len(chunk) == _CHUNK:
+    chunk, weight = [], 0
+    for item in items:
+        chunk.append(item)
+        weight += weigh(item)
+        if weight >= _CHUNK:
+            yield chunk
+            chunk, weight = [], 0
             time.sleep(_GIVE_WAY_S)
+    if chunk:
+        yield chunk
 
 
-def _judged_chunks(bus: "Bus", tips: Mapping[str, Sequence[str]]) -> Iterator[list[tuple[str, Verdict]]]:
-    return chunks(pair for branch, commits in tips.items() for pair in _judge_new(bus, branch, commits))
-
-
-def _judge_new(bus: "Bus", branch: str, tips: Sequence[str]) -> Iterator[tuple[str, Verdict]]:
-    def is_indexed(commit: str) -> bool:
-        return bool(bus.query("SELECT 1 FROM commits WHERE id = ? AND branch = ?", (commit, branch)))
-
-    judge = bus.judge()
-    for commit in order.parents_first(tips, bus.repository.parents, is_indexed):
+def _judged_chunks(judge: Judge, commits: Iterable[tuple[str, str]]) -> Iterator[list[tuple[str, Verdict]]]:
+    def judged(branch: str, commit: str) -> tuple[str, Verdict]:
         verdict = judge.judge(branch, commit)
         if verdict.reason and not verdict.awaits:
             logger.warning("quarantined %s on %s: %s", commit, branch, verdict.reason)
-        yield branch, verdict
+        return branch, verdict
+
+    def weigh(pair: tuple[str, Verdict]) -> int:
+        """A commit with many marks or recipients makes many rows."""
+        verdict = pair[1]
+        return 1 + len(verdict.routing.recipients if verdict.routing else verdict.marks) // 4
+
+    return chunks(itertools.starmap(judged, commits), weigh)

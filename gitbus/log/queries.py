@@ -13,6 +13,7 @@ from .views import COLUMNS, Row
 
 _ORDER = "position, clock, id"
 _SHOWN = "FROM commits WHERE arrival IS NOT NULL"
+_READ = f"EXISTS (SELECT 1 FROM marks WHERE message = id AND agent = ?1 AND bits & {BITS[records.READ]})"
 _IDS_AT_ONCE = 1000
 
 Cursor = Sequence[int | str]
@@ -32,14 +33,17 @@ def unread_source(agent: Agent) -> str:
     own = "SELECT seq FROM unread JOIN commits USING (seq) WHERE agent = ?1 AND held IS NULL"
     if not agent.human:
         return own
-    return (
-        f"{own} UNION SELECT seq FROM commits INDEXED BY held WHERE held IS NOT NULL AND NOT EXISTS "
-        f"(SELECT 1 FROM marks WHERE message = id AND agent = ?1 AND bits & {BITS[records.READ]})"
-    )
+    return f"{own} UNION SELECT seq FROM commits INDEXED BY held WHERE held IS NOT NULL AND NOT {_READ}"
 
 
 def unread_count(bus: Bus, agent: Agent) -> int:
-    count: int = bus.query(f"SELECT count(*) FROM ({unread_source(agent)})", (agent.id,))[0][0]
+    """Held mail is rare, so it is subtracted: a join would read the row of every unread message."""
+    held = "FROM commits INDEXED BY held WHERE held IS NOT NULL AND"
+    own = "EXISTS (SELECT 1 FROM unread WHERE agent = ?1 AND unread.seq = commits.seq)"
+    query = f"SELECT (SELECT count(*) FROM unread WHERE agent = ?1) - (SELECT count(*) {held} {own})"
+    if agent.human:
+        query += f" + (SELECT count(*) {held} NOT {_READ})"
+    count: int = bus.query(query, (agent.id,))[0][0]
     return count
 
 

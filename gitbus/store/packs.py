@@ -8,6 +8,7 @@ from collections.abc import Sequence
 
 from gitbus.format.objects import Object
 
+INDEX_BYTES_EACH = 28
 _KINDS = {"commit": 1, "tree": 2, "blob": 3}
 # Deflating a short commit costs as much as signing it and saves little. Repacking makes deltas later.
 _STORE_BELOW_BYTES = 2048

@@ -1,11 +1,13 @@
 """A git repository. libgit2 reads it; writes go through `durable`, since libgit2 flushes one file at a time."""
 
+import contextlib
 import hashlib
 import itertools
 import os
 import shutil
 import zlib
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from pathlib import Path
 
 import pygit2
 from pygit2.enums import ObjectType, RepositoryOpenFlag
@@ -26,8 +28,8 @@ _MOST_LOOSE = 2
 
 # Unlimited, libgit2 runs out of descriptors and then reports existing objects as missing.
 pygit2.settings.mwindow_file_limit = 64
-pygit2.settings.mwindow_size = 8 * 1024 * 1024
-pygit2.settings.mwindow_mapped_limit = 64 * 1024 * 1024
+pygit2.settings.mwindow_size = 2 * 1024 * 1024
+pygit2.settings.mwindow_mapped_limit = 16 * 1024 * 1024
 pygit2.settings.cache_max_size(8 * 1024 * 1024)
 
 
@@ -39,6 +41,12 @@ def create_bare(path: str, settings: Mapping[str, str], head: str = REGISTRY) ->
         for name in [*files, "."]:
             durable.flush_path(os.path.join(directory, name))
     durable.flush_path(os.path.dirname(path))
+
+
+def blob_id_of(path: os.PathLike[str]) -> str:
+    with open(path, "rb") as file:
+        start = objects.header("blob", os.fstat(file.fileno()).st_size)
+        return hashlib.file_digest(file, lambda: hashlib.sha1(start)).hexdigest()
 
 
 class Repository:
@@ -100,11 +108,11 @@ class Repository:
 
     def refs(self, prefix: str) -> dict[str, str]:
         """The refs under a prefix, by the rest of their names."""
-        found = ((ref.raw_name.decode(errors="replace"), ref) for ref in self._git.references.iterator())
+        start = prefix.encode()
         return {
-            name.removeprefix(prefix): str(ref.raw_target)
-            for name, ref in found
-            if name.startswith(prefix) and isinstance(ref.raw_target, pygit2.Oid)
+            name[len(start) :].decode(errors="replace"): str(target)
+            for ref in self._git.references.iterator()
+            if (name := ref.raw_name).startswith(start) and isinstance(target := ref.raw_target, pygit2.Oid)
         }
 
     def move_refs(self, moves: Mapping[str, Move]) -> None:
@@ -174,6 +182,14 @@ class Repository:
         finally:
             durable.remove(draft)
         return digest.hexdigest()
+
+    def packed_count(self) -> int:
+        """About how many objects are in packs, by the size of their indexes."""
+        count = 0
+        for index in Path(self.path, "objects/pack").glob("*.idx"):
+            with contextlib.suppress(FileNotFoundError):  # a repack has just replaced it
+                count += index.stat().st_size // packs.INDEX_BYTES_EACH
+        return count
 
     def flush_packs(self) -> None:
         durable.flush_path(f"{self.path}/objects/pack")

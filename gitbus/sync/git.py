@@ -2,13 +2,18 @@
 
 import os
 import re
+import subprocess
+import time
 from collections.abc import Callable
+from typing import BinaryIO
 
 from gitbus_notify import process
 
 TIMEOUT_VARIABLE = "GITBUS_NETWORK_TIMEOUT"
 DEFAULT_SILENCE_S = 20.0
 _LONGEST_CALL_S = 3600.0
+_WALK_S = 0.0002  # for one object, with room for a slow machine
+_OBJECT_COUNT = re.compile(rb"(?:Receiving|Writing) objects: 100% \(([0-9]{1,10})/")
 
 # Variables that aim git at another repository. Hooks and agents' shells often export them.
 _REPOSITORY_VARIABLES = re.compile(
@@ -34,6 +39,8 @@ _SETTINGS = {
     # A malformed commit is ours to quarantine. Git would refuse the whole fetch.
     "fetch.fsckObjects": "false",
     "fetch.writeCommitGraph": "false",
+    # Attachments are streamed, and never compared for deltas.
+    "core.bigFileThreshold": "4m",
     "push.gpgSign": "false",
     "push.followTags": "false",
     "color.ui": "false",
@@ -74,6 +81,30 @@ def run(
         on_stderr=on_stderr,
         cancelled=cancelled,
     )
+
+
+def transfer(repository: str, *arguments: str, unchecked: int = 0) -> process.Outcome:
+    """A fetch or push. Git says nothing while it walks the objects that came, so many earn a longer silence.
+
+    `unchecked` objects are here already, and may have to be walked.
+    """
+    heard_at, objects, silence_s = time.monotonic(), unchecked, network_silence_s()
+
+    def heard(output: bytes) -> None:
+        nonlocal heard_at, objects
+        heard_at, objects = time.monotonic(), max([objects, *map(int, _OBJECT_COUNT.findall(output))])
+
+    def is_overdue() -> bool:
+        return time.monotonic() - heard_at > silence_s + objects * _WALK_S
+
+    return run(repository, *arguments, silence_s=_LONGEST_CALL_S, on_stderr=heard, cancelled=is_overdue)
+
+
+def copy_blob(repository: str, blob: str, file: BinaryIO) -> str | None:
+    """Git streams it, where libgit2 would hold it in memory twice. Returns why it failed, if it did."""
+    words = ["git", f"--git-dir={repository}", *_OPTIONS, "cat-file", "blob", blob]
+    done = subprocess.run(words, stdout=file, stderr=subprocess.PIPE, env=environment(), cwd="/")
+    return (done.stderr.decode(errors="replace").strip() or "git failed") if done.returncode else None
 
 
 def ssh_host_name(repository: str, alias: str) -> str:

@@ -21,6 +21,8 @@ _SETTINGS = {
     "receive.fsckObjects": "true",
     # Git would otherwise start `git maintenance` after every push. post-receive does it now and then.
     "receive.autogc": "false",
+    # While a push is checked, the hub is its own alternate, and git would list all of its refs a second time.
+    "core.alternateRefsCommand": "true",
 }
 
 

@@ -107,6 +107,7 @@ class LedgerWriter:
     def last_commits(self, public: str) -> Accepted:
         """For use in `decide`, to end a key: stop it signing, get its mail to the remote, and list it."""
         bus, syncer = self._bus, self._syncer
+        syncer.catch_up()  # what is left out of the list is disowned
         with bus.lock:
             bus.ending_keys = {*bus.ending_keys, public}
         unsynced = "SELECT branch FROM commits INDEXED BY unsynced WHERE synced = 0 AND signer = ? LIMIT 1"
@@ -134,7 +135,7 @@ class LedgerWriter:
         """A push that is taken proves that our copy was the latest. A refusal has no such proof, so it waits."""
         syncer, started = self._syncer, time.monotonic()
         in_doubt = syncer.must_fetch or syncer.health.error or syncer.forks or candidates.unsettled(self._bus)
-        if not syncer.remote or in_doubt or started - syncer.fetched_at > _FRESH_S:
+        if not syncer.remote or in_doubt or syncer.arrears.channels or started - syncer.fetched_at > _FRESH_S:
             return False
         tip = self._bus.leases_tip
         try:
@@ -152,6 +153,8 @@ class LedgerWriter:
                 return False
         if branch in syncer.forks and not repairing:
             raise Refused("ledger_forked", f"{branch} has forked on the remote. An admin must run: gitbus repair")
+        if branch == LEASES or repairing:  # these are decided on the mail too
+            syncer.catch_up()
         tip = bus.ledger_tips()[branch]
         proposal = decide()
         if bus.ledger_tips()[branch] != tip:  # ending a key synced again

@@ -28,6 +28,7 @@ class SyncLoop:
     def __init__(self, syncer: Syncer, chores: Callable[[], None]) -> None:
         """`chores` runs after each fetch, and when a claim expires."""
         self._syncer = syncer
+        syncer.in_slices = True
         self._chores = chores
         self._wake = threading.Event()
         self._rung = True
@@ -92,7 +93,7 @@ class SyncLoop:
                 self._do_chores()
             return self._expiry_at()
         rings = self._listen(syncer.remote)
-        syncer.catch_up()
+        syncer.catch_up(whole=False)
         push_at = syncer.pushed_at + max(syncer.push_interval_s, _SHORTEST_PUSH_GAP_S)
         updates, again = syncer.plan()
         # After a failure, fetch first: it shows whether the remote is back, and what the last push did.
@@ -104,9 +105,12 @@ class SyncLoop:
         if self._rung or syncer.must_fetch or time.monotonic() >= self._poll_at(rings):
             self._rung = False
             syncer.fetch()
-            self._do_chores()
+            if not syncer.arrears.channels:  # some would wait for the whole history
+                self._do_chores()
             if not syncer.health.error:
                 self._retry_s = 0
+            return 0
+        if syncer.arrears.channels and syncer.bus.is_member:
             return 0
         return min(push_at if updates else again, self._poll_at(rings))
 

@@ -95,8 +95,12 @@ class Planner:
         now: float,
         interval_s: float,
         at_once: bool,
+        behind: Set[str] = frozenset(),
     ) -> tuple[Updates, float]:
-        """Return what to push now, and when to plan again. `at_once` sets all pacing aside."""
+        """Return what to push now, and when to plan again. `at_once` sets all pacing aside.
+
+        Channels that are `behind` lack some of what the remote holds, so their mail can only go by lane.
+        """
         lanes: dict[str, list[str]] = {}
         for name in theirs:
             if name.startswith(f"{branches.LANES}/") and (channel := branches.channel_of(name)):
@@ -105,9 +109,15 @@ class Planner:
         riding_along: Updates = {}
         # In a crowd, each ref that is pushed costs every machine time. Under a budget, only pushes count.
         crowded = not interval_s and sum(map(len, lanes.values())) >= _CROWD_LANES
+        eventful = {*lanes, *behind, *self._due, *self._retries, *self._losses}
         for channel, (heads, ref) in ours.items():
+            if ref == theirs.get(channel) and channel not in eventful:  # as nearly all are, on a large bus
+                continue
             lane = branches.lane(self._machine, channel)
             contended_until = self._contended_until.get(channel, 0)
+            if channel in behind:
+                wanted += [(now, lane, self._for_lane(lane, heads, ref, theirs))] if channel in unsynced else []
+                continue
             if ref is None or ref == theirs.get(channel):
                 self.taken(channel)
                 spent = (name for name in lanes.get(channel, ()) if name == lane or name.split("/")[1] in retired)
@@ -128,11 +138,13 @@ class Planner:
             if receipts and not crowded and channel not in self._retries:
                 riding_along[channel] = ref
             if channel in unsynced and contended:
-                # The merge holds everything, so it will do where our own head would not.
-                own_head_fits = lane not in self._tampered_lanes and theirs.get(lane) != heads[0]
-                wanted.append((now, lane, heads[0] if own_head_fits else ref))
+                wanted.append((now, lane, self._for_lane(lane, heads, ref, theirs)))
 
         timed = [(max(due, self._retries.get(name, (0, 0))[0]), name, commit) for due, name, commit in wanted]
         updates = {name: commit for due, name, commit in timed if at_once or due <= now}
         again = min((due for due, name, _ in timed if name not in updates), default=float("inf"))
         return ({**riding_along, **updates} if updates else {}), again
+
+    def _for_lane(self, lane: str, heads: tuple[str, ...], ref: str | None, theirs: Mapping[str, str]) -> str | None:
+        """The merge holds everything, so it will do where our own head would not."""
+        return heads[0] if lane not in self._tampered_lanes and theirs.get(lane) != heads[0] else ref

@@ -80,9 +80,10 @@ class Remote:
         """Fetch the registry alone. It works before this remote is saved."""
         self._fetch(["--", self.url, f"+refs/heads/{self.prefix}{branches.REGISTRY}:{ref}"], None)
 
-    def fetch(self, silence_s: float | None = None) -> None:
+    def fetch(self, silence_s: float | None = None, first: bool = False) -> None:
+        """`first`: no mail has been fetched yet, though a fetch that was cut off may have left all of it here."""
         refspecs = [f"+refs/heads/{self.prefix}{pattern}:{TRACKING}{pattern}" for pattern in _PATTERNS]
-        self._fetch(["--prune", NAME, *refspecs], silence_s)
+        self._fetch(["--prune", NAME, *refspecs], silence_s, self.repository.packed_count() if first else 0)
 
     def push(self, updates: Mapping[str, str | None]) -> dict[str, Answer]:
         """Set each branch to a commit, or delete it.
@@ -104,7 +105,7 @@ class Remote:
 
     def _push_together(self, updates: Mapping[str, str | None]) -> dict[str, Answer]:
         heads = f"refs/heads/{self.prefix}"
-        outcome = git.run(
+        outcome = git.transfer(
             self.repository.path,
             # With a fetch refspec, git moves the tracking ref of each branch that the remote takes.
             *("-c", f"remote.{NAME}.fetch=+{heads}*:{TRACKING}*"),
@@ -128,11 +129,10 @@ class Remote:
             raise Unreachable(_reason(outcome), in_doubt)
         return results
 
-    def _fetch(self, arguments: list[str], silence_s: float | None) -> None:
+    def _fetch(self, arguments: list[str], silence_s: float | None, unchecked: int = 0) -> None:
         options = ["--progress", "--no-tags", "--no-write-fetch-head", "--no-show-forced-updates"]
-        outcome = git.run(
-            self.repository.path, "fetch", *options, "--recurse-submodules=no", *arguments, silence_s=silence_s
-        )
+        words = [self.repository.path, "fetch", *options, "--recurse-submodules=no", *arguments]
+        outcome = git.run(*words, silence_s=silence_s) if silence_s else git.transfer(*words, unchecked=unchecked)
         if outcome.status:
             # A git that was killed may have left locks, which would fail every later fetch.
             self._clear_stale_locks()

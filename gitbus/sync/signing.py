@@ -1,5 +1,7 @@
 """What a machine signs in the course of syncing: delivery receipts, and merges that need a newer key."""
 
+import json
+
 from gitbus.format import records
 from gitbus.format.records import Mark
 from gitbus.log import intake
@@ -19,11 +21,14 @@ def sign_merges_again(bus: Bus) -> None:
 
 def acknowledge_delivery(bus: Bus) -> None:
     """In small batches, so that sends carry on after a large fetch."""
-    query = "SELECT id FROM unread INDEXED BY undelivered JOIN commits USING (seq) WHERE agent = ? AND undelivered = 1"
-    owed: list[list[Mark]] = []
-    for agent in bus.local_agents():
-        kinds = [records.DELIVERED, records.WAKING] if wake_settings(bus, agent) else [records.DELIVERED]
-        owed += [[Mark(kind, agent.id, message) for kind in kinds] for (message,) in bus.query(query, (agent.id,))]
+    query = (
+        "SELECT agent, id FROM unread INDEXED BY undelivered JOIN commits USING (seq) "
+        "WHERE agent IN (SELECT value FROM json_each(?)) AND undelivered = 1"
+    )
+    local, owed = {agent.id: agent for agent in bus.local_agents()}, []
+    for agent, message in bus.query(query, (json.dumps(list(local)),)):
+        kinds = [records.DELIVERED, records.WAKING] if wake_settings(bus, local[agent]) else [records.DELIVERED]
+        owed.append([Mark(kind, agent, message) for kind in kinds])
     for chunk in intake.chunks(owed):
         with bus.batch() as batch:
             try:

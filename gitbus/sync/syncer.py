@@ -1,6 +1,6 @@
 """One exchange with the remote at a time: fetch and take in, or push and note the outcome.
 
-A local channel always contains everything that was fetched for it. So whenever the remote's tip
+Unless it is in arrears, a local channel contains everything that was fetched for it. So whenever the remote's tip
 differs from ours, an ordinary push is enough, whether the remote is behind or has lost history.
 """
 
@@ -14,6 +14,7 @@ from typing import NamedTuple
 from gitbus.errors import NeedsAttention, Refused
 from gitbus.format import branches
 from gitbus.log import intake, leases, ledgers
+from gitbus.log.arrears import Arrears
 from gitbus.log.batch import NO_BRANCH, Branch
 from gitbus.log.bus import Bus
 from gitbus_registry.names import name_of
@@ -24,6 +25,9 @@ from .pace import Planner, Updates
 from .remote import TRACKING, Remote, Result, Unreachable
 
 _EXCHANGE_S = 60.0
+# A fetch of up to this many commits is taken in whole. A longer one goes on in short slices.
+_FIRST_SLICE_COMMITS = 2000
+_SLICE_COMMITS = 250
 
 
 class Pushed(NamedTuple):
@@ -43,8 +47,9 @@ class Syncer:
         self.active_at = time.monotonic()
         self.must_fetch = False
         self.announce: Callable[[], None] = self._announce_once
-        self._taken_in: dict[str, str] = {}
-        self._generation = bus.generation
+        self.arrears = Arrears(bus)
+        self.in_slices = False  # set where a loop will come back for the rest of a long history
+        self._followed_up = False
         self._lock = threading.RLock()
         self._queued = 0
         self._queue_lock = threading.Lock()
@@ -84,14 +89,14 @@ class Syncer:
         assert self.remote
         started, began, self.must_fetch = time.monotonic(), time.time(), True
         with self._noting_failure():
-            self.remote.fetch(silence_s)
+            self.remote.fetch(silence_s, first=not any(map(branches.channel_of, self.theirs)))
         self.take_in(self.bus.repository.refs(TRACKING))
         self.fetched_at, self.health.fetch_began, self.must_fetch = started, began, False
         self._doubt(False)
         if self.unsynced_branches() <= self.health.rejected.keys():  # otherwise it may be pushing that fails
             self.health.succeeded()
 
-    def take_in(self, theirs: dict[str, str]) -> None:
+    def take_in(self, theirs: dict[str, str], whole: bool = False) -> None:
         """Make the local branches hold what the tracking refs do."""
         bus = self.bus
         self._note_changes(theirs)
@@ -100,34 +105,41 @@ class Syncer:
             self._take_in_ledger(name)
         if not bus.is_member:
             return
-        if self._generation != bus.generation:
-            self._generation, self._taken_in = bus.generation, {}
-        tips: dict[str, list[str]] = {}
-        for name, tip in theirs.items():
-            if self._taken_in.get(name) != tip and (channel := branches.channel_of(name)):
-                tips.setdefault(channel, []).append(tip)
-        if theirs != self._taken_in:
-            intake.receive(bus, tips)
+        if not (self._followed_up and self.arrears.is_settled(theirs)):
+            self._followed_up = False
+            # An agent that has moved here gets its key next, and a retry must then find what it sent before.
+            whole = whole or not self.in_slices or any(agent.key is None for agent in bus.local_agents())
+            most = _SLICE_COMMITS if self.arrears.channels else _FIRST_SLICE_COMMITS
+            self.arrears.take_in(theirs, None if whole else most)
+            intake.settle_pending(bus)
             leases.settle_pending(bus)
             signing.acknowledge_delivery(bus)
-        self._taken_in = dict(theirs)
+            self._followed_up = True
         for name in self.health.rejected:
             if self._nothing_to_push(branches.channel_of(name) or name):
                 self.health.set_rejected(name, None)
 
     def forget_remote(self) -> None:
         """Before a move: nothing is known to be on the next remote."""
+        self.catch_up()
         for name in self.theirs:
             self.bus.repository.delete_ref(TRACKING + name)
-        self.theirs, self._taken_in, self.forks, self.health.rejected = {}, {}, {}, {}
+        self.theirs, self.arrears, self.forks, self.health.rejected = {}, Arrears(self.bus), {}, {}
         self.planner = Planner(name_of(self.bus.machine_id))
         with self.bus.batch():
             self.bus.db.execute("UPDATE commits SET synced = 0")
 
-    def catch_up(self) -> None:
+    def catch_up(self, whole: bool = True) -> None:
         """Take in what the tracking refs already hold, as after a rebuild or a crash during a fetch."""
-        if self._generation != self.bus.generation or self._taken_in != self.theirs:
-            self.take_in(self.theirs)
+        if not (self._followed_up and self.arrears.is_settled(self.theirs)):
+            self.take_in(self.theirs, whole)
+
+    def reindex(self) -> None:
+        """Local mail carries on. Sync, ledger changes and withdrawals wait."""
+        with self.exclusive():
+            channels = ((branches.channel_of(name), tip) for name, tip in self.theirs.items())
+            self.bus.rebuild_aside((channel, tip) for channel, tip in channels if channel)
+            self.catch_up()
 
     def unsynced_branches(self) -> set[str]:
         return {branch for (branch,) in self.bus.query("SELECT DISTINCT branch FROM commits WHERE synced = 0")}
@@ -147,7 +159,8 @@ class Syncer:
             if tip and name not in self.forks:
                 ours[name] = Branch((tip,), tip)
         retired = {machine.name for machine in state.machines.values()} - state.machines_by_name.keys()
-        return self.planner.plan(ours, self.theirs, unsynced, retired, time.monotonic(), self.push_interval_s, at_once)
+        now, behind = time.monotonic(), self.arrears.channels
+        return self.planner.plan(ours, self.theirs, unsynced, retired, now, self.push_interval_s, at_once, behind)
 
     @property
     def push_interval_s(self) -> float:
@@ -198,6 +211,10 @@ class Syncer:
 
     def exchange(self, fetch_first: bool = True) -> None:
         """Fetch, then push until the remote's own branches hold all that we had. Raises NeedsAttention."""
+        while self.arrears.channels and self.bus.is_member:  # others may need the remote meanwhile
+            with self.exclusive():
+                self.catch_up(whole=False)
+            time.sleep(0.02)
         try:
             with self.exclusive():
                 if self.remote:
@@ -210,11 +227,13 @@ class Syncer:
         return f"Cannot reach {shown}: {str(error).rstrip('.')}. {consequence} See: gitbus doctor"
 
     def _exchange(self, fetch_first: bool) -> None:
-        deadline = time.monotonic() + max(_EXCHANGE_S, git.network_silence_s())
         settled: set[str] = set()
         if fetch_first:
             self.fetch()
+            self.catch_up()
+        deadline = time.monotonic() + max(_EXCHANGE_S, git.network_silence_s())
         while True:
+            self.catch_up()
             settling = bool(candidates.unsettled(self.bus))
             updates = {name: tip for name, tip in self.plan(at_once=True)[0].items() if name not in settled}
             if not updates:

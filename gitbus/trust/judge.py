@@ -1,9 +1,11 @@
 """The verdict on one commit of a channel. Validity is never inherited from parents."""
 
+import threading
+from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from gitbus.format import Invalid, branches, message, objects, order, presence, records
+from gitbus.format import Invalid, branches, message, objects, presence, records
 from gitbus.format.message import Message
 from gitbus.format.objects import EMPTY_TREE, Commit, Objects
 from gitbus.format.presence import Presence
@@ -44,14 +46,15 @@ class Pending(Invalid):
 
 
 class Judge:
-    """Judges by the registry as it stands. It caches ancestry, so make a new one for each piece of work."""
+    """Judges by the registry as it stands. Make a new one for each piece of work, and when the registry changes."""
 
     def __init__(self, store: Objects, registry: Ledger[State]) -> None:
         assert registry.head
         self._store = store
         self._registry = registry
         self._latest = registry.state_at(registry.head)
-        self._ancestry: dict[tuple[str, ...], set[str]] = {}
+        self._ancestry: dict[tuple[str, ...], tuple[set[str], deque[str]]] = {}
+        self._walking = threading.Lock()
 
     def judge(self, branch: str, commit_id: str) -> Verdict:
         raw = self._store.read(commit_id, "commit") or b""
@@ -79,14 +82,26 @@ class Judge:
         if key.accepted is None:
             return
         last = key.accepted.get(branch, ())
-        if last not in self._ancestry:
-            self._ancestry[last] = set(order.parents_first(last, self._parents, lambda _: False))
-        if commit_id in self._ancestry[last]:
+        if commit_id in last:
+            return
+        present = tuple(accepted for accepted in last if self._store.size(accepted, "commit") is not None)
+        if self._is_ancestor(commit_id, present):
             return
         for accepted in last:
-            if self._store.size(accepted, "commit") is None:
+            if accepted not in present:
                 raise Pending(accepted, "its key's last commit", ANY_ARRIVAL)
         raise Invalid("key_ended", f"the key of {key.principal} has ended, and this is not among its last commits")
+
+    def _is_ancestor(self, commit_id: str, tips: tuple[str, ...]) -> bool:
+        """Nearest first, and only as far as needed: a short-lived key must not cost a walk of the whole branch."""
+        with self._walking:
+            seen, unwalked = self._ancestry.setdefault(tips, (set(tips), deque(tips)))
+            while unwalked and commit_id not in seen:
+                parents = [parent for parent in self._parents(unwalked[0]) if parent not in seen]
+                seen.update(parents)
+                unwalked.popleft()
+                unwalked.extend(parents)
+            return commit_id in seen
 
     def _parents(self, commit_id: str) -> tuple[str, ...]:
         return objects.parents_of(self._store.read(commit_id, "commit") or b"")

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import Any, ClassVar
 
 from . import documents
@@ -48,7 +48,8 @@ class KeyHolder:
     retired: bool = False
     extra: Mapping[str, Any] = field(default_factory=dict)
 
-    @property
+    # Cached, since every state of the registry asks each of its entries.
+    @cached_property
     def name(self) -> str:
         return name_of(self.id)
 
@@ -56,9 +57,13 @@ class KeyHolder:
     def path(self) -> str:
         return f"{self.folder}/{self.id}.yaml"
 
+    @cached_property
+    def current_keys(self) -> list[Key]:
+        return [key for key in self.keys if not key.ended]
+
     @property
     def key(self) -> Key | None:
-        return next((key for key in self.keys if not key.ended), None)
+        return self.current_keys[0] if self.current_keys else None
 
     def details(self) -> dict[str, Any]:
         raise NotImplementedError

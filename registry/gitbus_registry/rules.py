@@ -78,8 +78,7 @@ def is_admin(state: State, machine_id: str, public: str) -> bool:
 
 
 def changed_paths(before: State, after: State) -> list[str]:
-    paths = (before.files.keys() | after.files.keys()) - {ALLOWED_SIGNERS}
-    return sorted(path for path in paths if before.files.get(path) != after.files.get(path))
+    return sorted({path for path, _ in before.files.items() ^ after.files.items()} - {ALLOWED_SIGNERS})
 
 
 def _has_ended(state: State, public: str) -> bool:
@@ -95,17 +94,20 @@ def _check_consistent(state: State) -> None:
         if not condition:
             raise RegistryError(code, message)
 
+    # This runs for every holder in every state, so a message is built only when it is needed.
     for holder in state.holders():
-        live_keys = sum(not key.ended for key in holder.keys)
+        live_keys = len(holder.current_keys)
         # An agent that was just moved has no key until its new machine makes one.
-        allowed = (0,) if holder.retired else (0, 1) if isinstance(holder, Agent) else (1,)
-        require(live_keys in allowed, f"{holder.id} has {live_keys} current keys.")
-        if isinstance(holder, Agent | Invite):
+        if live_keys != (not holder.retired) and (live_keys or not isinstance(holder, Agent)):
+            raise RegistryError("inconsistent", f"{holder.id} has {live_keys} current keys.")
+        if isinstance(holder, (Agent, Invite)):
             home = state.machines.get(holder.machine)
-            require(home and (holder.retired or not home.retired), f"{holder.id} has no current machine.")
+            if not home or (home.retired and not holder.retired):
+                raise RegistryError("inconsistent", f"{holder.id} has no current machine.")
         if not holder.retired and not isinstance(holder, Invite):
             named = state.agents_by_name if isinstance(holder, Agent) else state.machines_by_name
-            require(named[holder.name] is holder, f"The name {holder.name} is taken.", "taken")
+            if named[holder.name] is not holder:
+                raise RegistryError("taken", f"The name {holder.name} is taken.")
     for channel in state.channels.values():
         require(channel.name not in state.agents_by_name, f"The name {channel.name} is taken.", "taken")
         known = state.agents.keys() & set(channel.members)

@@ -42,7 +42,11 @@ class State:
         return state
 
     def holders(self) -> Iterator[KeyHolder]:
-        return (entry for entry in self.entries.values() if isinstance(entry, KeyHolder))
+        return iter(self._holders)
+
+    @cached_property
+    def _holders(self) -> list[KeyHolder]:
+        return [entry for entry in self.entries.values() if isinstance(entry, KeyHolder)]
 
     @cached_property
     def keys(self) -> dict[str, tuple[KeyHolder, Key]]:
@@ -57,7 +61,7 @@ class State:
         return {machine.name: machine for machine in self.machines.values() if not machine.retired}
 
     def allowed_signers(self) -> bytes:
-        lines = (f'{key.principal} namespaces="git" {key.public}\n' for _, key in self.keys.values())
+        lines = [f'{key.principal} namespaces="git" {key.public}\n' for _, key in self.keys.values()]
         return "".join(sorted(lines)).encode()
 
     def is_group(self, name: str) -> bool:

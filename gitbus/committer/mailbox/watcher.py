@@ -3,40 +3,69 @@
 import contextlib
 import logging
 import os
-
-from watchdog import events
-from watchdog.observers import Observer
-from watchdog.observers.api import ObservedWatch
+import sys
+from collections.abc import Callable
 
 from .duty import Duty
 
 logger = logging.getLogger(__name__)
-# A deleted file is left to the rescan: putting things back at once would make `rm -r` fail.
-_KINDS: list[type[events.FileSystemEvent]] = [
-    events.FileCreatedEvent,
-    events.FileMovedEvent,
-    events.FileClosedEvent,
-    events.DirDeletedEvent,
-]
 
 
-class _Watch(events.FileSystemEventHandler):
+class _Watch:
+    """A deleted file is left to the rescan: putting things back at once would make `rm -r` fail."""
+
     def __init__(self, duty: Duty, inode: int) -> None:
         self._duty = duty
         self.inode: int | None = inode
-        self.scheduled: ObservedWatch | None = None
+        self.cancel: Callable[[], None] = lambda: None
 
-    def on_any_event(self, event: events.FileSystemEvent) -> None:
-        if isinstance(event, events.DirDeletedEvent):
-            self.inode = None  # its successor may well get the same number
-        else:
-            self._duty.poke()
+    def on_event(self, event: object) -> None:
+        self._duty.poke()
+
+    def on_watch_deleted(self, wd: object) -> None:
+        self.inode = None  # its successor may well get the same number
+
+    def on_queue_overflow(self) -> None:
+        pass
+
+    def on_events_lost(self) -> None:
+        self._duty.poke()
+
+
+if sys.platform == "linux":
+    from watchdog.observers.inotify_c import CallbackId, InotifyConstants, InotifyFD, Mask
+
+    def _start(watch: _Watch, path: str) -> Callable[[], None]:
+        """Without watchdog's observer, which would add a thread for each folder."""
+        inotify, name = InotifyFD.get_instance(), CallbackId(id(watch))
+        kinds = InotifyConstants.IN_CREATE | InotifyConstants.IN_MOVED_TO | InotifyConstants.IN_CLOSE_WRITE
+        descriptor = inotify.add_callback(os.fsencode(path), Mask(kinds), watch, name)
+        return lambda: inotify.remove_callbacks([(descriptor, name)] if watch.inode else [])
+
+else:
+    from functools import cache
+
+    from watchdog import events
+    from watchdog.observers import Observer
+    from watchdog.observers.api import BaseObserver
+
+    @cache
+    def _observer() -> BaseObserver:
+        observer = Observer()
+        observer.start()
+        return observer
+
+    def _start(watch: _Watch, path: str) -> Callable[[], None]:
+        handler = events.FileSystemEventHandler()
+        handler.on_created = handler.on_moved = handler.on_closed = watch.on_event
+        handler.on_deleted = watch.on_watch_deleted
+        kinds = [events.FileCreatedEvent, events.FileMovedEvent, events.FileClosedEvent, events.DirDeletedEvent]
+        scheduled = _observer().schedule(handler, path, event_filter=kinds)
+        return lambda: _observer().unschedule(scheduled)
 
 
 class Watcher:
     def __init__(self) -> None:
-        self._observer = Observer()
-        self._observer.start()
         self._watches: dict[Duty, _Watch] = {}
 
     def watch(self, duty: Duty) -> None:
@@ -50,11 +79,11 @@ class Watcher:
             self.forget(duty)
             watch = self._watches[duty] = _Watch(duty, inode)
             try:
-                watch.scheduled = self._observer.schedule(watch, path, event_filter=_KINDS)
+                watch.cancel = _start(watch, path)
             except OSError as error:
                 logger.warning("%s is only rescanned, since it cannot be watched: %s", path, error)
 
     def forget(self, duty: Duty) -> None:
-        if (watch := self._watches.pop(duty, None)) and watch.scheduled:
+        if watch := self._watches.pop(duty, None):
             with contextlib.suppress(KeyError, OSError):
-                self._observer.unschedule(watch.scheduled)
+                watch.cancel()

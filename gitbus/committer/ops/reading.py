@@ -1,5 +1,6 @@
 """Reading mail and history. Nothing here marks a message read."""
 
+import errno
 import os
 from pathlib import Path
 
@@ -9,6 +10,8 @@ from gitbus.log import queries, views
 from gitbus.log.events import ANYTHING
 from gitbus.log.search import matching
 from gitbus.protocol import STATES, Json
+from gitbus.store.repository import blob_id_of
+from gitbus.sync import git
 from gitbus_registry import names
 
 from ..calls import Call, operation
@@ -40,18 +43,23 @@ def save_attachments(call: Call, id: str, directory: str) -> list[str]:
     targets = {Path(directory, a.name): a for a in views.load(store, views.find(call.bus, id).id).attachments}
     try:
         for path, attachment in targets.items():
-            if os.path.lexists(path) and not (
-                path.is_file() and path.read_bytes() == store.read(attachment.blob, "blob")
-            ):
+            if os.path.lexists(path) and not (path.is_file() and blob_id_of(path) == attachment.blob):
                 raise Refused("exists", f"{path} exists and differs. Save to another directory.")
         os.makedirs(directory, exist_ok=True)
         for path, attachment in targets.items():
             if not path.exists():
-                with path.open("xb") as file:
-                    file.write(store.read(attachment.blob, "blob") or b"")
+                _save(store.path, attachment.blob, path)
     except OSError as error:
         raise Refused("not_saved", f"Cannot save to {directory}: {error.strerror}. Choose another directory.") from None
     return [str(path) for path in targets]
+
+
+def _save(repository: str, blob: str, path: Path) -> None:
+    with path.open("xb") as file:
+        problem = git.copy_blob(repository, blob, file)
+    if problem or blob_id_of(path) != blob:
+        path.unlink()
+        raise OSError(errno.EIO, problem or "the stored copy is damaged")
 
 
 @operation("read")

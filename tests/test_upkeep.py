@@ -1,0 +1,34 @@
+"""What keeps a large bus quick, and usable."""
+
+import os
+
+from gitbus.committer import upkeep
+from gitbus.store.repository import Repository
+from gitbus.sync import git as sync_git
+from harness import git
+
+
+def test_refs_are_packed_once_many_have_rested_and_mail_carries_on(solo):
+    [first] = solo.client("alice").send("bob", "Before")
+    solo.stop()
+    solo.git("update-ref", "--stdin", stdin="".join(f"create refs/tags/t{n} {first.id}\n" for n in range(60)).encode())
+    before = solo.tips()
+    for ref in (solo.repository / "refs/tags").iterdir():
+        os.utime(ref, (0, 0))
+    upkeep.tidy(Repository(str(solo.repository)))
+    assert not [path for path in (solo.repository / "refs").rglob("*") if path.is_file()]
+    assert solo.tips() == before
+    [second] = solo.client("alice").send("bob", "After")
+    assert solo.git("rev-list", "inbox/bob").split() == [second.id, first.id]
+
+
+def test_a_large_transfer_may_be_silent_for_longer(tmp_path, monkeypatch):
+    git(tmp_path, "init", "-q", "--bare")
+
+    def transfer(objects, silent_s):
+        script = f"!echo 'Receiving objects: 100% ({objects}/{objects}), done.' >&2; sleep {silent_s}"
+        return sync_git.transfer(str(tmp_path), "-c", f"alias.receive={script}", "receive")
+
+    monkeypatch.setenv(sync_git.TIMEOUT_VARIABLE, "2")
+    assert transfer(1_000_000, 2.5).status == 0
+    assert transfer(3, 600).timed_out
