@@ -69,7 +69,8 @@ def test_few_descriptors(solo):
 def on_a_small_disk(machine, scratch):
     """The committer runs with its home on a tmpfs that only it can see. Yields the way in from outside."""
     machine.stop()
-    mount = 'cp -a "$0" "$1" && mount -t tmpfs -o size=8m tmpfs "$0" && cp -a "$1/." "$0" && exec "$2" daemon run'
+    # The index's journal alone grows to 32 MiB.
+    mount = 'cp -a "$0" "$1" && mount -t tmpfs -o size=48m tmpfs "$0" && cp -a "$1/." "$0" && exec "$2" daemon run'
     command = ["unshare", "-rm", "sh", "-c", mount, machine.home, scratch / "copy", GITBUS]
     with subprocess.Popen(command, env={**os.environ, **machine.env}, stderr=subprocess.DEVNULL) as committer:
         try:
@@ -100,8 +101,8 @@ def test_a_full_disk(world, pair, scratch):
         for free_pages in rounds([0, 3], [*range(24), 32, 48, 64]):
             for number, change in enumerate(changes):
                 room, key = os.statvfs(home), f"{free_pages}-{number}"
-                with open(home / "filler", "wb", buffering=0) as filler, contextlib.suppress(OSError):
-                    filler.write(bytes(room.f_bavail * room.f_frsize - free_pages * 4096))
+                with open(home / "filler", "wb") as filler, contextlib.suppress(OSError):
+                    os.posix_fallocate(filler.fileno(), 0, room.f_bavail * room.f_frsize - free_pages * 4096)
                 expected += bob.send("alice", key)
                 try:
                     expected += (done := change(key))
@@ -112,6 +113,7 @@ def test_a_full_disk(world, pair, scratch):
                 (home / "filler").unlink()
                 expected += change(key) if done is None else []
         assert "disk_full" in refusals
+        print(f"refused as {refusals}; the index's journal has {(home / 'index.sqlite-wal').stat().st_size} bytes")
         world.sync()
         for client in (alice, bob):
             assert sorted(message.id for message in client.log()) == sorted(message.id for message in expected)
