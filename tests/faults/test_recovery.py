@@ -26,7 +26,7 @@ REPLACEABLE |= {"mailboxes.json", "rate-limited.json", "committer.lock", "commit
 HASH = "ab" * 20
 DEBRIS = [
     *(f"{name}.new" for name in (*IRREPLACEABLE, "sessions.json", "sync.json", "keys/0123")),
-    *("search.sqlite-journal", "index.sqlite-shm", "committer.sock"),
+    *("search.sqlite-journal", "index.sqlite-shm", "index.sqlite.new", "index.sqlite.new-wal", "committer.sock"),
     *(f"bus.git/{name}" for name in ("allowed_signers", "allowed_signers.new", "packed-refs.new", "gitbus-tmp/0")),
     *(f"bus.git/objects/{name}" for name in ("ab/tmp_obj_1", "pack/tmp_pack_1", "pack/tmp_idx_1")),
     *(f"bus.git/objects/pack/{name}" for name in (f"pack-{HASH}.pack", f"pack-{HASH}.keep", ".tmp-1-pack-ab.pack")),
@@ -106,6 +106,7 @@ def test_temporary_files_and_locks(world, content):
         (laptop.home / name).write_bytes(content)
     age_locks(laptop.home)
     check_carries_on(world, laptop, before)
+    assert laptop.client().call("reindex")["messages"] == 3
     assert list(laptop.repository.glob("**/*.lock")) == []
     check_whole(laptop.repository)
 
