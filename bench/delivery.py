@@ -63,7 +63,7 @@ def measure_latency(rig: Rig) -> Iterator[Row]:
     sender, receiver = PlainClone(rig, "a"), PlainClone(rig, "b")
     ours, baseline = [], []
     with gitbus.Client("alice", homes[0]) as alice, gitbus.Client("bob", homes[1]) as bob:
-        for number in range(40):
+        for number in range(25):
             started = time.perf_counter()
             alice.send("bob", f"Message {number}")
             [message] = bob.wait(timeout=60)

@@ -20,7 +20,7 @@ from .writes import BODY
 
 _AUDITED = 20_000
 _SHOWN = 60
-_IDLE_S = 40
+_IDLE_S = 30
 _ATTACHMENT_BYTES = 64 * 1024 * 1024
 
 

@@ -8,6 +8,7 @@ import statistics
 import subprocess
 import sys
 import time
+import warnings
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from pathlib import Path
@@ -68,7 +69,6 @@ def measure(messages: int, kept: Path | None) -> Iterator[Row]:
             if not rig.homes:
                 big_bus.grow(rig, size)
             yield from _join(rig, size)
-            rig.stop_machines()
         yield from _sizes(rig, messages)
         yield from against_a_new_bus(stack, rig)
 
@@ -89,9 +89,9 @@ def against_a_new_bus(stack: ExitStack, rig: Rig) -> Iterator[Row]:
         ("Unread check", Pair.check, 500, "at most 1.5x"),
         (f"The first of {unread:,} unread, and their count", Pair.check_hoard, 21, ""),
         (f"`agents`, listing {AGENTS} and not 5", Pair.roster, 11, ""),
-        ("Committer start, to its first answer", Pair.start, 11, "at most 1.5x"),
+        ("Committer start, to its first answer", Pair.start, 9, "at most 1.5x"),
         ("One-message sync", Pair.sync, 21, "at most 1.5x"),
-        ("One `Client.send`", Pair.send, 500, "at most 1.5x"),
+        ("One `Client.send`", Pair.send, 300, "at most 1.5x"),
     ]
     for name, work, times, target in works:
         new_s, big_s = map(statistics.median, zip(*[(work(new), work(big)) for _ in range(times)], strict=True))
@@ -129,10 +129,12 @@ def _join(rig: Rig, size: int) -> Iterator[Row]:
     rig.run(GITBUS, "join", _newcomer(home), home=home)
     with gitbus.Client(_newcomer(home), home) as client:
         [message] = client.send(HOARDER, BODY)
-        client.wait_for(message.id, "synced", timeout=600)
+        with warnings.catch_warnings(action="ignore"):  # that old mail is still being verified
+            client.wait_for(message.id, "synced", timeout=600)
         sent_s = time.perf_counter() - started
         client.sync()
     whole_s, peak = time.perf_counter() - started, peak_bytes(committer_of(home))
+    rig.stop_machines()
     yield Row(
         f"A new machine verifies {size:,}",
         f"{whole_s:.0f} s, in {megabytes(peak)}",

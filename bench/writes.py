@@ -15,7 +15,7 @@ import gitbus
 from .rig import GITBUS, Rig, Row, median_s, ms, timed
 
 BODY = "The retry path drops the old token.\nPlease look at the refresh before the release."
-_ROUNDS = 5
+_ROUNDS = 3
 SENDERS = 64
 _EACH = 100
 

@@ -48,16 +48,18 @@ def unread_count(bus: Bus, agent: Agent) -> int:
 
 
 def unread(bus: Bus, agent: Agent, limit: int | None = None) -> list[Row]:
-    return _urgent_first(bus, unread_source(agent), agent, limit)
+    # Sorting reads each message's row, so the usual case must not read it a second time to see if it is held.
+    own = "seq IN (SELECT seq FROM unread WHERE agent = ?1) AND +held IS NULL"
+    return _urgent_first(bus, f"seq IN ({unread_source(agent)})" if agent.human else own, agent, limit)
 
 
 def unanswered(bus: Bus, agent: Agent) -> list[Row]:
     source = "SELECT seq FROM unanswered JOIN commits USING (seq) WHERE agent = ?1 AND held IS NULL"
-    return _urgent_first(bus, source, agent, None)
+    return _urgent_first(bus, f"seq IN ({source})", agent, None)
 
 
-def _urgent_first(bus: Bus, source: str, agent: Agent, limit: int | None) -> list[Row]:
-    query = f"SELECT {COLUMNS} FROM commits WHERE seq IN ({source}) ORDER BY urgent DESC, {_ORDER} LIMIT ?2"
+def _urgent_first(bus: Bus, which: str, agent: Agent, limit: int | None) -> list[Row]:
+    query = f"SELECT {COLUMNS} FROM commits WHERE {which} ORDER BY urgent DESC, {_ORDER} LIMIT ?2"
     return [Row(*row) for row in bus.query(query, (agent.id, -1 if limit is None else limit))]
 
 

@@ -33,8 +33,8 @@ def push_interval_s(state: State, host: str) -> float:
 
 
 def poll_interval_s(quiet_s: float, hears_rings: bool, someone_waits: bool) -> float:
-    fastest, slowest = (5.0, 20.0) if hears_rings else (1.0, 15.0)
-    return fastest if someone_waits else min(max(quiet_s / 8, fastest), slowest)
+    fastest, slowest, share = (5.0, 20.0, 1 / 2) if hears_rings else (1.0, 15.0, 1 / 8)
+    return fastest if someone_waits else min(max(quiet_s * share, fastest), slowest)
 
 
 class _Losses(NamedTuple):
