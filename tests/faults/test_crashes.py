@@ -120,7 +120,8 @@ def scene(world, pair):
     return Scene(world, *pair)
 
 
-CHANGES = ["sync", "rotate_an_agents_key", "claim", "finish", "rotate_the_machines_key", "join"]
+# The last one changes the scene for good.
+CHANGES = ["sync", "join", "rotate_an_agents_key", "rotate_the_machines_key", "claim", "finish"]
 
 
 @pytest.mark.parametrize("changes", [[change] for change in CHANGES] if SOAK else [CHANGES], ids=",".join)
