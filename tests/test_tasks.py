@@ -6,6 +6,7 @@ import pytest
 
 import gitbus
 from harness import bodies, eventually
+from hooking import Session
 
 
 @pytest.fixture
@@ -174,3 +175,17 @@ def test_tasks_need_no_background_process(solo, team):
     solo.run("task", "claim", "--ttl", "0.01", "--as", "bob")
     eventually(lambda: solo.json("task", "show", task["id"])["state"] == "failed")
     assert "never finished" in json.dumps(solo.json("inbox", "--as", "alice"))
+
+
+def test_a_reply_cannot_pass_for_finishing_and_a_taken_task_interrupts_nobody(solo):
+    solo.run("channel", "create", "queue", "bob", "carol")
+    task, bob = solo.client("alice").task_submit("queue", "once"), solo.client("bob")
+    assert "Take a task" in solo.text("inbox", "--peek", "--as", "carol")
+    bob.task_claim(task.id)
+    assert solo.refused("reply", task.id, "finished", "--act", "done", "--as", "bob")["code"] == "task_held"
+    bob.reply(task.id, "Which branch?", act="query")
+    bob.task_done(task.id, "finished")
+    solo.client("carol").ack(*[message.id for message in solo.client("carol").inbox() if message.id != task.id])
+    carol = Session(solo, "s1", GITBUS_AGENT="carol")
+    assert carol.fire("Stop") == ""
+    assert "already done" in carol.fire("UserPromptSubmit")

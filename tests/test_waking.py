@@ -127,6 +127,17 @@ def test_past_its_budget_an_agent_is_left_asleep_and_the_humans_are_told_once(so
     assert solo.json("audit")["ok"]
 
 
+def test_a_model_that_loops_on_wait_meets_the_budget_and_a_script_does_not(solo):
+    solo.run("policy", "set", "wakes-per-hour", 1)
+    solo.client("alice").send(["bob", "carol"], "x")
+    bob = Session(solo, "s1")
+    bob.gitbus("bind", "bob")
+    bob.gitbus("wait", "--peek")
+    assert "may be in a loop" in bob.gitbus("wait", exit=3)
+    assert solo.client("carol").wait(5) and solo.client("carol").wait(5)
+    assert [message["notice"] for message in solo.client().log("human")] == ["wakes-per-hour"]
+
+
 def test_a_human_gets_a_desktop_notification_unless_they_decline(solo, scratch):
     calls = recorder(scratch, "notify-send")
     solo.stop()

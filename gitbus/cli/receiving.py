@@ -98,7 +98,7 @@ def _page(found: Json, mark: bool, open_: bool) -> tuple[str, list[Json]]:
         blocks.append(
             f"Deliver held mail: gitbus release {plain.short(held[0]) if len(held) == 1 else 'ID'} {identity}"
         )
-    if tasks := [m for m in whole if m.get("task") == "new" and not m["held"] and not open_]:
+    if tasks := [m for m in whole if m.get("task_state") == "open" and not m["held"]]:
         blocks.append(f"Take a task: gitbus task claim {plain.short(tasks[0]) if len(tasks) == 1 else 'ID'} {identity}")
     if asking := [m for m in whole if m["act"] in ("request", "query", "propose") and not (m["held"] or "task" in m)]:
         blocks.append(f"Answer: gitbus reply {plain.short(asking[0]) if len(asking) == 1 else 'ID'} TEXT {identity}")

@@ -3,7 +3,7 @@
 import logging
 import time
 
-from gitbus.errors import Error
+from gitbus.errors import Error, Refused
 from gitbus.format.message import Message
 from gitbus.log.batch import Batch
 from gitbus.log.bus import Bus
@@ -32,6 +32,16 @@ class WakeBudget:
             with self._sessions.lock:
                 self._sessions.wakes[agent.id] = [*self._recent(agent), time.time()]
                 self._sessions.save()
+
+    def spend_on_wait(self, agent: Agent) -> None:
+        """A model that loops on `wait` is never woken, and is too slow to meet the rate limit."""
+        if not self.allows(agent):
+            raise Refused(
+                "rate_limited",
+                f"{agent.name} has used up {_POLICY}, and may be in a loop. Its mail is kept. Tell your user.",
+                retry_after=round(self.wait_s(agent)),
+            )
+        self.spend(agent)
 
     def allows(self, agent: Agent) -> bool:
         """Ask only when there is mail to wake for: if not, the humans are told, at most once an hour."""

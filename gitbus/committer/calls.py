@@ -88,6 +88,8 @@ _CALLER = Shape(Caller)
 
 
 class Call:
+    is_from_a_model = False
+
     def __init__(self, committer: "Committer", caller: object, pid: int | None = None) -> None:
         self.committer = committer
         self.bus = committer.bus

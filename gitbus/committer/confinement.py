@@ -60,6 +60,7 @@ class ConfinedCall(Call):
     def __init__(self, committer: "Committer", caller: object, door: Door, pid: int | None = None) -> None:
         super().__init__(committer, caller, pid)
         self._door = door
+        self.is_from_a_model = not door.agent
         if door.agent:
             self.identity = _OwnerOnly(self.bus, self.caller, door.agent)
 

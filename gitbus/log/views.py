@@ -14,6 +14,7 @@ from gitbus.format.objects import Objects
 from gitbus.format.trailers import Trailers
 from gitbus.protocol import STATES, Json
 from gitbus.trust import addressing
+from gitbus.trust.leases import CLAIMED, OPEN
 from gitbus_registry.entries import Agent
 
 from .bus import Bus
@@ -68,7 +69,18 @@ def present(bus: Bus, row: Row, store: Objects | None = None) -> Json:
     message = load(store or bus.repository, row.id)
     with bus.lock:
         marks, answered = marks_on(bus.db, row.id), answerers(bus.db, row.id)
-    return describe(bus, row, message, *parties(bus, row, message), marks, answered)
+    view = describe(bus, row, message, *parties(bus, row, message), marks, answered)
+    if message.is_task:
+        view["task_state"] = task_standing(bus, row, message)[0]
+    return view
+
+
+def task_standing(bus: Bus, row: Row, task: Message) -> tuple[str, str | None]:
+    """Its state, and the agent whose claim still counts."""
+    query = "SELECT state, holder, deadline FROM claims WHERE (task, queue, submitter) = (?, ?, ?)"
+    for state, holder, deadline in bus.query(query, (row.id, task.channel, row.sender)):
+        return (OPEN if deadline <= time.time() else state, holder) if state == CLAIMED else (state, None)
+    return OPEN, None
 
 
 def describe(
@@ -117,6 +129,8 @@ def describe(
     }
     if "Task" in message.labels:
         view["task"] = message.labels["Task"]
+    if message.is_task:
+        view["task_state"] = OPEN
     if "Notice" in message.labels:
         view["notice"] = message.labels["Notice"]
     if message.imported:

@@ -104,7 +104,7 @@ def _store(
     if cause:
         followed = views.load(bus.repository, cause)
         if is_reply:
-            sending.check_reply(sender, views.find(bus, cause), followed, draft)
+            sending.check_reply(call, sender, views.find(bus, cause), followed, draft)
         hops = addressing.hops_after(followed.hops, sender)
         place = {"in_reply_to": cause, "thread": followed.thread or cause, "hops": hops}
 

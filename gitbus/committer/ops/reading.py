@@ -28,6 +28,8 @@ def inbox(call: Call, limit: int | None = None, open: bool = False, timeout: flo
     else:
         # A human's mail includes what is held for anyone.
         rows = call.wait_for(ANYTHING if agent.human else agent.id, timeout, lambda: queries.unread(bus, agent, limit))
+        if rows and timeout and (call.is_from_a_model or any(b.session for b in bus.sessions.live(agent.id))):
+            call.committer.notifier.budget.spend_on_wait(agent)
         total = len(rows) if limit is None or len(rows) < limit else queries.unread_count(bus, agent)
     return {"agent": agent.name, "total": total, "messages": [views.present(bus, row) for row in rows[:limit]]}
 

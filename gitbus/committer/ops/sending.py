@@ -176,7 +176,7 @@ def address(
     if draft.reply_to is not None:
         row = views.find(call.bus, draft.reply_to)
         answered = views.load(call.bus.repository, row.id)
-        check_reply(sender, row, answered, draft)
+        check_reply(call, sender, row, answered, draft)
         channels = [reply_channel(call, sender, row, answered)]
         cause, thread, hops = row.id, answered.thread or row.id, addressing.hops_after(answered.hops, sender)
     else:
@@ -212,7 +212,14 @@ def _route(message: Message, sender: Agent, state: State) -> Routing:
         raise Refused(invalid.code, f"{invalid.detail}.{remedy * (invalid.code == 'not_member')}") from None
 
 
-def check_reply(sender: Agent, row: Row, answered: Message, draft: Draft) -> None:
+def check_reply(call: Call, sender: Agent, row: Row, answered: Message, draft: Draft) -> None:
+    sounds_final = (draft.act or "inform") in (*ENDS_EXCHANGE, "refuse")
+    if answered.is_task and sounds_final and views.task_standing(call.bus, row, answered)[1] == sender.id:
+        raise Refused(
+            "task_held",
+            f"You hold the task {row.id[:12]}, and a reply would leave it to be done again. "
+            f"Use: gitbus task done {row.id[:12]} TEXT (or task fail, task progress, reply --act query)",
+        )
     if sender.human:
         return
     if row.held:
