@@ -5,6 +5,7 @@ import os
 import time
 from pathlib import Path
 
+from gitbus.store import durable
 from gitbus.store.repository import Repository
 from gitbus.sync import git
 
@@ -29,7 +30,10 @@ def tidy(repository: Repository) -> None:
         repository.flush_packs()
         repository.reopen()
     if _has_many_resting_refs(root):
-        _run(repository, "pack-refs", "--all")
+        # Git removes the loose refs without flushing the name of packed-refs, so the first pass removes none.
+        for prune in ("--no-prune", "--prune"):
+            _run(repository, "pack-refs", "--all", prune)
+            durable.flush_path(repository.path)
 
 
 def _has_many_resting_refs(root: Path) -> bool:

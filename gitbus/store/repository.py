@@ -5,6 +5,7 @@ import hashlib
 import itertools
 import os
 import shutil
+import threading
 import zlib
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
@@ -59,6 +60,7 @@ class Repository:
         self.path = self._git.path.rstrip("/")
         self._scratch = f"{self.path}/gitbus-tmp"
         self._scratch_names = itertools.count()
+        self._placing = threading.Lock()
 
     def reopen(self) -> None:
         """Let go of packs that a repack has deleted."""
@@ -70,9 +72,14 @@ class Repository:
         shutil.rmtree(self._scratch, ignore_errors=True)
         durable.make_directory(self._scratch)
         refs.clear_stale_locks(self.path)
-        # A killed committer may have renamed these without flushing, and a retry would find them stored.
-        for directory, _, _ in os.walk(f"{self.path}/refs/heads"):
-            durable.flush_path(directory)
+        # A killed committer or git may have left names unflushed, which later writes would take for durable.
+        self.flush_packs()
+        durable.flush_path(f"{self.path}/objects")
+        durable.flush_path(self.path)
+        for directory, inner, _ in os.walk(f"{self.path}/refs"):
+            inner[:] = [name for name in inner if name not in ("remotes", "tags")]
+            with contextlib.suppress(FileNotFoundError):
+                durable.flush_path(directory)
 
     def read(self, object_id: str, kind: str) -> bytes | None:
         try:
@@ -202,11 +209,13 @@ class Repository:
 
     def _place(self, draft: str, path: str) -> None:
         directory = os.path.dirname(path)
-        while True:
-            try:
-                os.rename(draft, path)
-                return durable.flush_path(directory)
-            except FileNotFoundError:  # repacking removes directories that it has emptied
-                if not os.path.exists(draft):
-                    raise
-                durable.make_directory(directory)
+        with self._placing:  # no other thread may use a new directory before its name is flushed
+            while True:
+                try:
+                    os.rename(draft, path)
+                    break
+                except FileNotFoundError:  # repacking removes directories that it has emptied
+                    if not os.path.exists(draft):
+                        raise
+                    durable.make_directory(directory)
+        durable.flush_path(directory)

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from gitbus.errors import Refused
 from gitbus.format.branches import REGISTRY
-from gitbus.store import repository
+from gitbus.store import durable, repository
 from gitbus.store.repository import Repository
 
 from . import git
@@ -49,6 +49,7 @@ def create(typed: str) -> str:
     for name in SCRIPTS:
         (path / "hooks" / name).write_bytes(script(name))
         (path / "hooks" / name).chmod(0o755)
+    durable.flush_paths([str(path / part) for part in (*(f"hooks/{name}" for name in SCRIPTS), "hooks", RINGS, ".")])
     return str(path)
 
 

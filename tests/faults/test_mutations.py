@@ -1,0 +1,91 @@
+"""The checks can fail: with one flush or one rule removed from a copy of the source, the named test goes red."""
+
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from faults.rounds import SOAK
+
+ROOT = Path(__file__).parents[2]
+JUDGE, FLUSHING = "test_judge.py", "faults/test_flushing.py::test_a_power_cut_at_any_moment"
+ALONE, REPACK, TOGETHER = (f"{FLUSHING}[{name}]" for name in ("alone", "repack", "together"))
+DURABLE, REFS, REPOSITORY = (f"gitbus/store/{name}.py" for name in ("durable", "refs", "repository"))
+TRUST, REGISTRY, SSHSIG = "gitbus/trust/judge.py", "gitbus/trust/registry.py", "gitbus/format/sshsig.py"
+
+# Name: the file, its text, what replaces that, and the test that must notice.
+MUTATIONS = {
+    "flush a loose object": (
+        REPOSITORY,
+        "_scratch_file(), data, 0o444)",
+        "_scratch_file(), data, 0o444, False)",
+        ALONE,
+    ),
+    "flush its directory": (REPOSITORY, "durable.flush_path(directory)\n", "pass\n", ALONE),
+    "flush a pack": (REPOSITORY, "durable.flushing(drafts)", "durable.flushing([])", ALONE),
+    "flush the packs' directory": (REPOSITORY, "raise\n        self.flush_packs()", "raise", ALONE),
+    "flush an attachment": (REPOSITORY, "durable.flush(file.fileno())", "pass", ALONE),
+    "flush a ref": (REFS, 'durable.flush_paths([f"{path}.lock" for path in locked])', "pass", ALONE),
+    "flush a ref's directory": (REFS, "durable.flush_paths(directories)", "pass", ALONE),
+    "flush a new directory": (DURABLE, "0o700)\n        flush_path(os.path.dirname(path))", "0o700)", ALONE),
+    "flush a key's name": (DURABLE, "path)\n    flush_path(os.path.dirname(path))", "path)", ALONE),
+    "flush a fetch": ("gitbus/sync/remote.py", "self.repository.flush_packs()", "pass", TOGETHER),
+    "flush the hub's files": (REPOSITORY, '"core.fsync": "all"', '"core.fsync": "none"', TOGETHER),
+    "flush the hub's directories": ("hooks/post-receive", 'sync "$@"', ":", TOGETHER),
+    "flush what a kill left": (REPOSITORY, 'durable.flush_path(f"{self.path}/objects")', "pass", ALONE),
+    "flush packed refs": ("gitbus/committer/upkeep.py", "durable.flush_path(repository.path)", "pass", REPACK),
+    "index what a crash left": (
+        *("gitbus/log/recovery.py", "{name: on_disk.get(name) for name in channels}", "{}"),
+        "faults/test_crashes.py::test_a_write",
+    ),
+    "the signature matches": (
+        *(SSHSIG, "key.verify(signature, _signed_data(payload))", "pass"),
+        "faults/test_parsers.py::test_no_change_to_a_commit_or_its_signature_is_accepted",
+    ),
+    "the signature is canonical": (SSHSIG, " or _armour(raw_key, signature) != armoured", "", JUDGE),
+    "the key is the author's": (
+        REGISTRY,
+        "(commit.name, commit.email) != (holder.name, key.principal)",
+        "False",
+        JUDGE,
+    ),
+    "the key is in force": (REGISTRY, "if key.ended:", "if False:", JUDGE),
+    "an ended key signs no more": (TRUST, "if key.accepted is None:", "if True:", JUDGE),
+    "the branch is its own": (TRUST, 'found.one("Channel") != branch', "False", JUDGE),
+    "the cited registry is valid": (TRUST, "if record.reason:", "if False:", JUDGE),
+    "a merge carries nothing": (TRUST, "records.check_merge(found)", "pass", JUDGE),
+    "hops follow the cause": (TRUST, "(reply.thread, reply.hops) != (thread, hops)", "False", JUDGE),
+    "receipts are the machine's": (TRUST, "agent.machine != signer.id", "False", JUDGE),
+    "a registry change is allowed": (
+        REGISTRY,
+        "rules.check_change(before[0], self.load(commit.tree), signer)",
+        "pass",
+        JUDGE,
+    ),
+}
+
+
+def test_each_mutation_still_fits_the_source():
+    assert [name for name, (path, text, _, _) in MUTATIONS.items() if text not in (ROOT / path).read_text()] == []
+
+
+@pytest.mark.parametrize("name", MUTATIONS if SOAK else ["the key is the author's"])
+def test_a_check_notices_the_loss_of(scratch, name):
+    path, text, replacement, test = MUTATIONS[name]
+    for part in ("gitbus", "registry", "notify", "hooks", "tests"):
+        shutil.copytree(ROOT / part, scratch / part)
+    shutil.copy(ROOT / "pyproject.toml", scratch)
+    (scratch / path).write_text((ROOT / path).read_text().replace(text, replacement))
+    search_path = os.pathsep.join(str(scratch / part) for part in ("", "registry", "notify"))
+    done = subprocess.run(
+        [sys.executable, "-m", "pytest", "-qx", "--tb=short", f"tests/{test}"],
+        env={**os.environ, "PYTHONPATH": search_path, "GITBUS_SOAK": "0", "GITBUS_SEED": "0"},
+        capture_output=True,
+        text=True,
+    )
+    assert done.returncode == 1 and "1 failed" in done.stdout and "Timeout" not in done.stdout, done.stdout[-3000:]
+    assert FLUSHING not in test or "a power cut in" in done.stdout, done.stdout[-3000:]
+    print(next(line for line in done.stdout.splitlines() if line.startswith("E "))[:200])
