@@ -7,6 +7,8 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
+from gitbus.format.trailers import COMMIT_ID
+
 from . import durable
 
 # Git holds a ref's lock for milliseconds. One this old has lost its owner.
@@ -65,3 +67,12 @@ def clear_stale_locks(root: str) -> None:
                 lock.unlink()
     if not os.path.exists(f"{root}/packed-refs.lock"):
         durable.remove(f"{root}/packed-refs.new")
+
+
+def drop_unfinished(directory: str, exists: Callable[[str], bool]) -> None:
+    """A power cut can leave a tracking ref empty, or ahead of its pack. Git would then fail every fetch."""
+    for ref in Path(directory).rglob("*"):
+        with contextlib.suppress(FileNotFoundError, IsADirectoryError):
+            target = ref.read_text(errors="replace").strip()
+            if ref.suffix != ".lock" and not (COMMIT_ID.fullmatch(target) and exists(target)):
+                ref.unlink()

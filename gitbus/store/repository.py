@@ -72,6 +72,7 @@ class Repository:
         shutil.rmtree(self._scratch, ignore_errors=True)
         durable.make_directory(self._scratch)
         refs.clear_stale_locks(self.path)
+        refs.drop_unfinished(f"{self.path}/refs/remotes", lambda commit: self.size(commit, "commit") is not None)
         # A killed committer or git may have left names unflushed, which later writes would take for durable.
         self.flush_packs()
         durable.flush_path(f"{self.path}/objects")

@@ -121,6 +121,17 @@ def test_fresh_locks_do_not_block_mail(solo):
     assert list(solo.repository.glob("refs/**/*.lock")) == []
 
 
+@pytest.mark.parametrize("content", ["", f"{HASH}\n"], ids=["empty", "ahead of its pack"])
+def test_a_tracking_ref_that_a_fetch_had_not_finished(world, content):
+    laptop = world.first("laptop", "alice", "bob")
+    laptop.client("alice").send("bob", "needle")
+    before = view(laptop)
+    for branch in ("registry", "inbox/bob"):
+        (laptop.repository / "refs/remotes/bus" / branch).write_text(content)
+    check_carries_on(world, laptop, before)
+    check_whole(laptop.repository)
+
+
 def test_an_index_from_the_past_or_the_future(world, scratch):
     laptop = world.first("laptop", "alice", "bob", remote=None)
     alice, index = laptop.client("alice"), laptop.home / "index.sqlite"
