@@ -16,7 +16,8 @@ _PARENTS = re.compile(rb"tree [0-9a-fA-F]{40}\n((?:parent [0-9a-fA-F]{40}\n)*)")
 _HEADERS = re.compile(
     rb"(tree ([0-9a-f]{40})\n(?:parent [0-9a-f]{40}\n)*"
     rb"author (([a-z0-9._-]+) <([a-z0-9._@-]+)> (0|[1-9][0-9]{0,10}) \+0000)\ncommitter \3\n)"
-    rb"gpgsig ([^\n]*(?:\n [^\n]*)*)\n\n"
+    # Bounded, since matching costs hundreds of bytes for each line, and anybody can write these.
+    rb"gpgsig ([^\n]*(?:\n [^\n]*){0,64})\n\n"
 )
 _TREE_ENTRY = re.compile(rb"(100644|40000) ([A-Za-z0-9_][A-Za-z0-9._-]*)\0(.{20})", re.DOTALL)
 

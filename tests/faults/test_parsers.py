@@ -1,6 +1,7 @@
 """Whatever bytes a stored format is given, the result is a value or a typed error, within a budget."""
 
 import base64
+import tracemalloc
 import zlib
 from pathlib import Path
 
@@ -37,6 +38,18 @@ def test_no_change_to_a_commit_or_its_signature_is_accepted():
     assert set(outcomes(objects.verify_commit, commit, Invalid, 2000)) == {"unsigned", "malformed", "bad_signature"}
     signature = signer(ALICE).key.sign(b"payload")
     assert set(outcomes(lambda data: sshsig.verify(data, b"payload"), signature, Invalid, 1000)) == {"bad_signature"}
+
+
+def test_a_signature_of_many_lines_costs_little_more_than_its_size():
+    commit = objects.make_commit(signer(ALICE), 1, objects.EMPTY_TREE, [], b"Subject\n").data
+    padded = commit.replace(b"\n -----END", b"\n " * 500_000 + b"\n -----END")
+    tracemalloc.start()
+    try:
+        with pytest.raises(Invalid):
+            objects.verify_commit(padded)
+        assert tracemalloc.get_traced_memory()[1] < 4 * len(padded)
+    finally:
+        tracemalloc.stop()
 
 
 @pytest.mark.parametrize("body", ["Subject\n\nAn inline body.\n", "A body for the tree\0"], ids=["inline", "tree"])
