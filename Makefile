@@ -21,7 +21,7 @@ soak: .venv/test bytecode
 demo: .venv/base
 	$(BIN)/gitbus demo
 
-bench: bytecode
+bench: .venv/bench bytecode
 	$(BIN)/python -m bench $(ONLY)
 
 bench-scale: bytecode
@@ -47,6 +47,10 @@ bytecode: .venv/base
 
 .venv/test: .venv/base
 	$(BIN)/pip install --quiet --editable '.[test]'
+	touch $@
+
+.venv/bench: .venv/base
+	$(BIN)/pip install --quiet --editable '.[bench]'
 	touch $@
 
 .venv/lint: .venv/test

@@ -110,3 +110,11 @@ def test_sends_carry_on_during_a_reindex(laptop, monkeypatch):
     assert bodies(mail) == [*OLD, "New"]
     assert [(message["id"], message["synced"]) for message in mail[-2:]] == [(sent[0], True), (sent[1], False)]
     assert not list(laptop.home.glob("index.sqlite.new*"))
+
+
+def test_reads_say_that_mail_is_left_out(newcomer):
+    assert call(newcomer, "inbox", "carol")["warning"]["error"]["code"] == "indexing"
+    assert "indexing" in [finding["code"] for finding in call(newcomer, "status")["result"]["findings"]]
+    assert "warning" not in call(newcomer, "send", "carol", messages=[{"to": ["bob"], "body": "Hi", "key": "k"}])
+    call(newcomer, "sync")
+    assert "warning" not in call(newcomer, "inbox", "carol")

@@ -97,6 +97,10 @@ class Committer:
             else:
                 self.chores()
                 self.presence.publish()
+        # `ack` ends a command that has read, and only a command's last warning is shown.
+        if self.syncer.arrears.channels and not exchange and (operation.effect == "read" or name == "ack"):
+            message = "Some mail is still being verified, and is left out. To wait for it: gitbus sync"
+            problem = NeedsAttention("indexing", message)
         response = {"result": call.run(operation, arguments)}
         if exchange and (operation.effect != "read" or not problem):
             try:

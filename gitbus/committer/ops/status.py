@@ -49,9 +49,7 @@ def status(call: Call, clear: bool = False) -> Json:
 
 @operation()
 def reindex(call: Call) -> Json:
-    with call.committer.syncer.exclusive():
-        call.bus.rebuild()
-        call.committer.syncer.catch_up()
+    call.committer.syncer.reindex()
     [(commits, messages)] = call.bus.query("SELECT count(*), count(arrival) FROM commits")
     commits += call.bus.query("SELECT count(*) FROM lease_commits")[0][0]
     return {"commits": commits + len(call.bus.registry.records), "messages": messages}
@@ -62,6 +60,9 @@ def _findings(call: Call, report: Json) -> list[Json]:
     found = []
     if not bus.is_member:
         found.append(finding("revoked", "This machine has been revoked.", "Connect again in a new GITBUS_HOME."))
+    if behind := syncer.arrears.channels:
+        message = f"Mail on {len(behind)} branches is still being verified, and cannot be read yet."
+        found.append(finding("indexing", message, "To wait for it: gitbus sync"))
     if health.error:
         message = f"Sync is failing: {health.error.rstrip('.')}."
         found.append(finding("sync_failed", message, "Once the remote is back: gitbus sync"))

@@ -18,6 +18,7 @@ def withdraw(call: Call, ids: list[str]) -> list[str]:
             syncer.catch_up()
             if syncer.try_fetch(BRIEF_FETCH_S) and syncer.health.push_in_doubt:
                 raise Unreachable("a push was cut off")
+            syncer.catch_up()  # a long fetch is taken in by slices, and the last may show that it has left
             with call.bus.lock:
                 wanted = _check(call, ids)
                 with call.bus.batch() as batch:
