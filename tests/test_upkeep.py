@@ -5,7 +5,7 @@ import os
 from gitbus.committer import upkeep
 from gitbus.store.repository import Repository
 from gitbus.sync import git as sync_git
-from harness import git
+from harness import eventually, git
 
 
 def test_refs_are_packed_once_many_have_rested_and_mail_carries_on(solo):
@@ -32,3 +32,20 @@ def test_a_large_transfer_may_be_silent_for_longer(tmp_path, monkeypatch):
     monkeypatch.setenv(sync_git.TIMEOUT_VARIABLE, "2")
     assert transfer(1_000_000, 2.5).status == 0
     assert transfer(3, 600).timed_out
+
+
+def test_a_hub_packs_its_refs_and_mail_carries_on(world, pair):
+    laptop, mini = pair
+    tip = git(world.hub, "rev-parse", "registry")
+    git(
+        world.hub,
+        "update-ref",
+        "--stdin",
+        stdin="".join(f"create refs/heads/x/{n} {tip}\n" for n in range(60)).encode(),
+    )
+    for body in ("Before", "After"):
+        laptop.client("alice").send("bob", body)
+        world.sync()
+        eventually(lambda: not list(world.hub.glob("refs/heads/x/*")))
+    assert len(git(world.hub, "for-each-ref", "refs/heads/x").splitlines()) == 60
+    assert [message.body for message in mini.client("bob").inbox()] == ["Before", "After"]
