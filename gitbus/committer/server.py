@@ -28,7 +28,7 @@ from .peer import Peer
 logger = logging.getLogger(__name__)
 _TICK_S = 0.5
 _TIDY_EVERY_S = 2.0
-_PRESENCE_EVERY_S = 2.0
+_PRESENCE_EVERY_S = 5.0
 # An installer needs a moment to put all of its files in place.
 _INSTALL_SETTLE_TICKS = 10
 
