@@ -79,6 +79,13 @@ def test_a_message_over_the_cap_is_announced_once_and_stays_unread(solo, bob):
     assert len(unread(solo)) == 1
 
 
+def test_an_urgent_message_over_the_cap_is_not_announced_after_every_tool(solo, bob):
+    bob.fire("UserPromptSubmit")
+    solo.client("alice").send("bob", "x" * 20_000, urgent=True)
+    assert "gitbus show" in bob.fire("PostToolUse")
+    assert bob.fire("PostToolUse") == ""
+
+
 def test_no_body_closes_or_fakes_an_envelope(solo, bob):
     alice = solo.client("alice")
     alice.send("bob", "a sample")

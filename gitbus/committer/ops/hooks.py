@@ -49,8 +49,8 @@ def hook(call: Call, runtime: str, event: str, environment: dict[str, str]) -> J
     if binding.subagents or happened.name == manifest.hooks.before_tool or environment.get("GITBUS_TASK"):
         return None
     text, whole = ("", []) if start_is_lost else hand_over(call, manifest, happened.moment, agent, binding)
+    note_activity(call.bus, binding)
     if happened.moment != "tool":
-        note_activity(call.bus, binding)
         call.committer.notifier.reconsider(agent)
     if manifest.sandbox and not (before and before.is_live and before.directory):
         call.committer.mailboxes.reconsider()
