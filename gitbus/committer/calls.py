@@ -13,7 +13,6 @@ from gitbus_registry.entries import Agent
 from gitbus_registry.errors import RegistryError
 
 from .identity import Caller, Identity
-from .identity import as_unknown as as_unknown
 
 if TYPE_CHECKING:
     from .core import Committer

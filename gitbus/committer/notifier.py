@@ -100,9 +100,8 @@ class Notifier:
         return found
 
     def owed(self, agent: Agent, again: bool = False) -> Due | None:
-        if not wake_settings(self._bus, agent) or not self._to_wake_for(agent, again):
-            return None
-        binding.end_dead_sessions(self._bus)
+        if self._bus.sessions.live(agent.id):
+            binding.end_dead_sessions(self._bus)
         if not (settings := wake_settings(self._bus, agent)) or not (messages := self._to_wake_for(agent, again)):
             return None
         unread = queries.unread_count(self._bus, agent)

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
 from gitbus.errors import Refused
 from gitbus.format import Invalid, records
-from gitbus.format.message import ENDS_EXCHANGE, Attachment, Message
+from gitbus.format.message import ENDS_EXCHANGE, EXPECTS_ANSWER, Attachment, Message
 from gitbus.format.records import Mark
 from gitbus.log import views
 from gitbus.log.batch import Batch
@@ -22,7 +22,8 @@ from gitbus_registry.entries import Agent
 from gitbus_registry.errors import RegistryError
 from gitbus_registry.state import State
 
-from ..calls import Call, Shape, as_unknown, operation
+from ..calls import Call, Shape, operation
+from ..identity import as_unknown
 from . import drafts, membership
 from .drafts import Draft
 
@@ -224,7 +225,7 @@ def check_reply(call: Call, sender: Agent, row: Row, answered: Message, draft: D
         return
     if row.held:
         raise Refused("held", f"{row.id[:12]} is held until a human runs: gitbus release {row.id[:12]}")
-    if answered.act in ENDS_EXCHANGE and draft.act not in ("request", "query", "propose"):
+    if answered.act in ENDS_EXCHANGE and draft.act not in EXPECTS_ANSWER:
         raise Refused(
             "terminal_act",
             f"{row.id[:12]} is '{answered.act}', which ends an exchange and needs no reply. To reopen the "
