@@ -54,7 +54,7 @@ async def serve():
 
         async def prompt(self, session_id, prompt, **_):
             verb, rest, answer = order(prompt[0].text)
-            if verb in ("hang", "tools"):
+            if verb == "hang" or "tools" in (verb, rest):
                 await self.say("Let me see.")
                 for number in range(50):
                     call = schema.ToolCallStart(session_update="tool_call", tool_call_id=str(number), title="Look")

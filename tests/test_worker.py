@@ -3,6 +3,7 @@
 import json
 import signal
 import sys
+import time
 from pathlib import Path
 
 import pytest
@@ -212,6 +213,19 @@ def test_a_result_outlasts_the_remote_the_committer_and_the_worker(world, pair):
             worker.said("retrying")
         assert ended(bob, second)["result"] == "did next"
         eventually(lambda: not list((mini.home / "results/bob").iterdir()))
+
+
+def test_no_progress_follows_the_stop_reason_while_the_ending_waits_for_the_remote(world, pair):
+    _, mini = pair
+    project, bob = employ(mini), mini.client("bob")
+    task = bob.task_submit("bob", "gate tools")
+    with working(mini, "bob") as worker:
+        eventually((project / "waiting").exists)
+        with unplugged(world.hub):
+            (project / "open").touch()
+            worker.said("retrying")
+            time.sleep(2)  # the keeper looks for news every second
+        assert progress(ended(bob, task))[-1] == "Stop reason: end_turn"
 
 
 def test_it_works_without_a_background_process(solo, project):

@@ -28,6 +28,8 @@ class Keeper:
         self._report_at, self._reported, self._trouble = 0.0, "", ""
         self._over = threading.Event()
         self._writing = threading.Lock()
+        self._reporting = threading.Lock()
+        self._is_hushed = False
 
     def __enter__(self) -> Self:
         threading.Thread(target=self._keep, daemon=True).start()
@@ -35,6 +37,11 @@ class Keeper:
 
     def __exit__(self, *_: object) -> None:
         self._over.set()
+
+    def hush(self) -> None:
+        """No progress follows this, so the ending has the last word. Renewals go on."""
+        with self._reporting:
+            self._is_hushed = True
 
     def settle(self) -> None:
         """After the exit: wait until no renewal is on its way."""
@@ -64,7 +71,10 @@ class Keeper:
             self._renew_at, self._trouble = now + self._renewal_gap_s, ""
 
     def _report(self) -> None:
-        if (news := self._job.news) != self._reported and time.monotonic() >= self._report_at:
+        with self._reporting:
+            news = self._job.news
+            if self._is_hushed or news == self._reported or time.monotonic() < self._report_at:
+                return
             self._report_at, self._reported = time.monotonic() + _PROGRESS_GAP_S, news
             with suppress(Error):  # such as for a secret in a command line. The work matters more.
                 self._client.task_progress(self._id, news, claim=self._claim)

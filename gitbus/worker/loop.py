@@ -162,6 +162,7 @@ class Worker:
                 self._options.timeout_s,
                 lambda: _LOST if keeper.lost else _STOPPED if self._stop.is_set() else None,
             )
+            keeper.hush()
             if ending not in (_LOST, _STOPPED):
                 return self._results.report(Result.of(job, ending))
         if ending == _STOPPED:
