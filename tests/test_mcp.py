@@ -122,6 +122,23 @@ def test_results_are_bounded_and_only_what_was_handed_over_is_read(solo):
         assert found == seen[::-1]
 
 
+def test_calls_in_flight_together_hand_each_message_over_once(solo):
+    bob = solo.client("bob")
+
+    def handed_over(calls):
+        return sorted(body for call in calls for body in bodies(call.result().structured_content["messages"]))
+
+    with serving(solo, GITBUS_AGENT="alice") as tools:
+        bob.send("alice", "read")
+        assert handed_over([tools.start("read_inbox") for _ in range(8)]) == ["read"]
+
+        waits, sent = [tools.start("wait", timeout=50) for _ in range(4)], []
+        while not all(wait.done() for wait in waits):
+            sent += [message.body for message in bob.send("alice", str(len(sent)))]
+            eventually(lambda: sum(wait.done() for wait in waits) >= len(sent))
+        assert handed_over(waits) == sent == ["0", "1", "2", "3"]
+
+
 def test_without_a_daemon_it_fetches_and_says_when_it_cannot(world, pair):
     laptop, mini = pair
     laptop.stop()

@@ -25,6 +25,7 @@ T = TypeVar("T")
 Ctx = Context[Any, Any]
 # Codex cuts the middle out of a result of 10,000 bytes.
 MOST_BYTES = 9000
+# Each call in flight takes a thread and a connection. More wait their turn.
 _MOST_CALLS = 200
 # Without a background process, a call can succeed although its fetch failed.
 _warning: ContextVar[Error | None] = ContextVar("warning", default=None)
@@ -37,6 +38,7 @@ class Door:
         self._manifests = processes.manifests()
         # Not the default limiter, or enough waits would keep the next request from being read.
         self._threads = anyio.CapacityLimiter(_MOST_CALLS)
+        self._handovers = 0
 
     async def run(self, ctx: Ctx, work: Callable[[Session], T]) -> T:
         def on_own_connection() -> tuple[T, Error | None]:
@@ -59,6 +61,14 @@ class Door:
     async def call(self, ctx: Ctx, operation: str, /, **arguments: Any) -> Any:
         return await self.run(ctx, lambda session: session.call(operation, **arguments))
 
+    async def inbox(self, ctx: Ctx, read: Callable[[Session], Json]) -> Json:
+        """Unread mail that no other call has handed over. That holds until the caller next awaits."""
+        while True:
+            before = self._handovers
+            found = await self.run(ctx, read)
+            if self._handovers == before or not found["total"]:
+                return found
+
     def result(self, ctx: Ctx, text: str, document: Json) -> CallToolResult:
         """Given both, runtimes show the model the JSON, which has no envelope. So only other clients get it."""
         client = ctx.session.client_params
@@ -78,6 +88,7 @@ class Door:
                 logger.warning("could not mark mail read: %s", error)
 
         if messages:
+            self._handovers += 1
             self._wire.after_answering(ctx.request_id, mark)
 
     def _session(self, ctx: Ctx, agent: str | None = None) -> Session:

@@ -79,7 +79,7 @@ class Mail:
         self, ctx: Ctx, limit: Count = _MOST_MESSAGES, peek: bool = False, open: bool = False
     ) -> CallToolResult:
         """Your unread mail, urgent first. Marks it read unless peek. open: the requests you have yet to answer."""
-        found = await self._door.call(ctx, "inbox", limit=min(limit, _MOST_MESSAGES), open=open)
+        found = await self._door.inbox(ctx, lambda bus: bus.call("inbox", limit=min(limit, _MOST_MESSAGES), open=open))
         nothing = f"No {'open requests' if open else 'unread mail'} for {found['agent']}."
         return self._hand_over(ctx, found, nothing, mark=not (peek or open))
 
@@ -91,7 +91,7 @@ class Mail:
         def wait_briefly(session: Session) -> Json:
             return session.wait(min(max(0, deadline - time.monotonic()), _WAIT_SLICE_S), _MOST_MESSAGES)
 
-        while not (found := await self._door.run(ctx, wait_briefly))["total"] and time.monotonic() < deadline:
+        while not (found := await self._door.inbox(ctx, wait_briefly))["total"] and time.monotonic() < deadline:
             pass
         return self._hand_over(ctx, found, f"No mail for {found['agent']} in {timeout:g} s.", mark=True)
 
