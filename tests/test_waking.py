@@ -161,9 +161,9 @@ class Pane:
         command = ["tmux", "-S", self.socket, "-f", "/dev/null", *map(str, words)]
         return subprocess.run(command, capture_output=True, text=True, check=True).stdout
 
-    def start(self, machine, program, shown):
+    def start(self, machine, program, shown, *variables):
         words = ["gitbus", "run", "bob", "--", sys.executable, "-c", program]
-        self("new-session", "-d", "-x", 40, "env", f"GITBUS_HOME={machine.home}", *words)
+        self("new-session", "-d", "-x", 40, "env", f"GITBUS_HOME={machine.home}", *variables, *words)
         self.shows(shown)
 
     def shows(self, text):
@@ -188,6 +188,22 @@ def test_tmux_types_its_line_only_once_the_draft_is_gone(solo, scratch, pane, pr
     pane("send-keys", "Enter")
     expected = ["half a thought", "gitbus: 1 unread for bob. Run: gitbus inbox --as bob"]
     eventually(lambda: (scratch / "lines").exists() and (scratch / "lines").read_text().splitlines() == expected)
+
+
+def test_tmux_types_nothing_into_a_runtime_that_has_yet_to_draw_its_prompt(solo, scratch, pane):
+    solo.run("join", "bob", "--runtime", "gemini")
+    recorder(scratch, "gemini")
+    program = (
+        "import os, time\nprint('starting')\n"
+        f"while not os.path.exists('{scratch}/loaded'): time.sleep(0.05)\n"
+        f"print(input('> '), file=open('{scratch}/lines', 'w'), flush=True)\ninput()"
+    )
+    pane.start(solo, program, "starting", f"PATH={scratch}/bin:{os.environ['PATH']}")
+    solo.run("send", "bob", "x", "--as", "alice", "--wait", "notified", exit=6)
+    assert pane("capture-pane", "-p").split() == ["starting"]
+    (scratch / "loaded").touch()
+    expected = "gitbus: 1 unread for bob. Run: gitbus inbox --as bob\n"
+    eventually(lambda: (scratch / "lines").exists() and (scratch / "lines").read_text() == expected)
 
 
 def test_tmux_does_not_answer_a_question_that_takes_one_key(solo, scratch, pane):
