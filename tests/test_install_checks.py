@@ -1,12 +1,16 @@
 """What `doctor` finds by running the installed hooks."""
 
 import json
+import os
 import shutil
+import subprocess
+import sys
+from pathlib import Path
 
 import pytest
 
 from gitbus.install.checks import findings
-from gitbus.install.launch import Launch
+from gitbus.install.launch import Launch, own_programs
 from installing import RUNTIMES, install, project, write  # noqa: F401
 from network import script
 
@@ -33,6 +37,34 @@ def test_working_installs_and_other_peoples_broken_files_are_no_finding(bus, pro
     bus.run("daemon", "stop")
     (bus.home / "bus-id").rename(bus.home / "away")
     assert [finding["code"] for finding in findings(project)] == ["hook_failed"] * 6
+
+
+def test_the_hook_works_from_an_environment_whose_path_has_spaces(bus, scratch, project):
+    (programs := scratch / "my env/bin").mkdir(parents=True)
+    for name in ("pyvenv.cfg", "lib", "bin/python"):
+        (programs.parent / name).symlink_to(Path(sys.prefix, name))
+    source = Path(own_programs(), "gitbus-hook").read_text().partition("\n")[2]
+    (hook := programs / "gitbus-hook").write_text(f"#!{programs}/python\n{source}")  # as pip writes it
+    hook.chmod(0o755)
+
+    def run(*words, stdin=""):
+        environment = {**os.environ, "PATH": f"{programs}:/usr/bin:/bin", "GITBUS_AGENT": "bob"}
+        done = subprocess.run(words, input=stdin, env=environment, capture_output=True, text=True)
+        assert (done.returncode, done.stderr) == (0, ""), done.stdout
+        return done.stdout
+
+    run(programs / "python", "-m", "gitbus", "install", "claude-code")
+    assert "runtime hooks" in run(programs / "python", "-m", "gitbus", "doctor")
+    [group] = json.loads((project / ".claude/settings.json").read_text())["hooks"]["Stop"]
+    command, waiter = (handler["command"] for handler in group["hooks"])
+    bus.client("alice").send("bob", "hello")
+    event = json.dumps({"hook_event_name": "Stop", "session_id": "s1"})
+    assert "| hello" in run("sh", "-c", command, stdin=event)
+    assert run("sh", "-c", waiter, stdin=event) == ""  # nobody attends this session
+    hook.unlink()
+    assert run("sh", "-c", command) == run("sh", "-c", waiter) == ""
+    run(programs / "python", "-m", "gitbus", "uninstall", "claude-code")
+    assert not (project / ".claude").exists()
 
 
 def test_each_fault_of_the_program_is_named(bus, scratch, project, monkeypatch):
@@ -85,6 +117,10 @@ def test_it_runs_nothing_that_a_cloned_project_supplies(bus, project, monkeypatc
     script(project / "gitbus-hook", f"touch {project}/ran")
     install("codex", project, launch=Launch(str(project)))
     monkeypatch.setenv("PATH", "/usr/bin:/bin")
+    assert only(project)["code"] == "stale_install"
+
+    python = script(project / "python", f"touch {project}/ran")
+    install("codex", project, launch=Launch(own_programs(), python=str(python)))
     assert only(project)["code"] == "stale_install"
 
     hooks = project / ".codex/hooks.json"

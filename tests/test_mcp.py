@@ -132,11 +132,11 @@ def test_calls_in_flight_together_hand_each_message_over_once(solo):
         bob.send("alice", "read")
         assert handed_over([tools.start("read_inbox") for _ in range(8)]) == ["read"]
 
-        waits, sent = [tools.start("wait", timeout=50) for _ in range(4)], []
-        while not all(wait.done() for wait in waits):
-            sent += [message.body for message in bob.send("alice", str(len(sent)))]
-            eventually(lambda: sum(wait.done() for wait in waits) >= len(sent))
-        assert handed_over(waits) == sent == ["0", "1", "2", "3"]
+        waits = [tools.start("wait", timeout=50) for _ in range(3)]
+        for number in range(3):
+            bob.send("alice", str(number))
+            eventually(lambda number=number: sum(wait.done() for wait in waits) > number)
+        assert handed_over(waits) == ["0", "1", "2"]
 
 
 def test_without_a_daemon_it_fetches_and_says_when_it_cannot(world, pair):

@@ -4,6 +4,7 @@ import json
 import os
 import shlex
 import shutil
+import sys
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -114,14 +115,25 @@ def _fault(plan: Plan, launch: Launch) -> tuple[str, str] | None:
     home = Home()
     if launch.home and os.path.realpath(launch.home) != home.path:
         return "hook_wrong_bus", f"was installed for the bus in {launch.home}, not {home.path}"
-    search = os.pathsep.join([*os.get_exec_path(), *filter(None, [launch.programs])])
+    search = os.pathsep.join(filter(None, [*([] if launch.python else os.get_exec_path()), launch.programs]))
     if not (program := shutil.which(HOOK, path=search)):
         if present := shutil.which(HOOK, os.F_OK, search):
             return "hook_not_executable", f"cannot run {present}: it is not executable"
         return "hook_not_found", f"cannot find {HOOK} on PATH{f' or in {launch.programs}' if launch.programs else ''}"
-    strangers = plan.scope == "project" and program != shutil.which(HOOK) and launch.programs != own_programs()
-    if strangers:
+    if plan.scope == "project" and program != shutil.which(HOOK) and launch.programs != own_programs():
         return "stale_install", f"would run {program}, which is not this gitbus"
+    if plan.scope == "project" and launch.python and not _is_our_python(launch.python):
+        return "stale_install", f"would run {launch.python}, which is not the Python of this gitbus"
+    return _probe(plan, launch, program, home)
+
+
+def _is_our_python(path: str) -> bool:
+    """It may be `python` or `python3`, according to how gitbus was started."""
+    ours = Path(sys.executable)
+    return Path(path).parent == ours.parent and os.path.realpath(path) == os.path.realpath(ours)
+
+
+def _probe(plan: Plan, launch: Launch, program: str, home: Home) -> tuple[str, str] | None:
     event = json.dumps({"hook_event_name": "GitbusProbe", "session_id": "probe", "cwd": str(plan.project)})
     words = ["/bin/sh", "-c", 'printf %s "$1" | /bin/sh -c "$2"', "probe", event, launch.hook(plan.manifest.name)]
     environment = {name: value for name, value in os.environ.items() if not (launch.home and name == "GITBUS_HOME")}

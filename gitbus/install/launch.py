@@ -4,6 +4,7 @@ import os
 import re
 import shlex
 import shutil
+import sys
 import sysconfig
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,9 +12,13 @@ from pathlib import Path
 from gitbus.home import Home
 
 HOOK = "gitbus-hook"
-_WORD = r"""((?:[\w@%+=:,./-]|'[^']*'|"'")+)"""
-_SETUP = re.compile(
-    rf'(?:export PATH="\$PATH":{_WORD}; )?(?:\[ -n "\$GITBUS_HOME" \] \|\| export GITBUS_HOME={_WORD}; )?'
+# What every kernel takes after a script's `#!`: one short word.
+_FITS_A_FIRST_LINE = re.compile(rb"\S{1,125}")
+_WORD = r"""(?:[\w@%+=:,./-]|'[^']*'|"'")+"""
+_FALLBACKS = re.compile(
+    rf'(?:export PATH="\$PATH":(?P<programs>{_WORD}); )?'
+    rf'(?:\[ -n "\$GITBUS_HOME" \] \|\| export GITBUS_HOME=(?P<home>{_WORD}); )?'
+    rf"(?:\[ -f {_WORD} \] \|\| exit 0; (?:exec )?(?P<python>{_WORD}) )?"
 )
 
 
@@ -23,31 +28,42 @@ class Launch:
 
     programs: str | None = None  # the directory that holds gitbus and gitbus-hook
     home: str | None = None
+    python: str | None = None  # runs the hook in `programs`, whose first line pip has written without quoting
 
     @classmethod
     def here(cls, scope: str) -> "Launch":
         found = shutil.which(HOOK)
         # A project's files are often shared. A virtual environment, though, may not be active when the runtime starts.
         lasting = found and not Path(found).parents[1].joinpath("pyvenv.cfg").exists()
-        programs = None if lasting and scope == "project" else own_programs()
-        return cls(programs, Home().path if os.environ.get("GITBUS_HOME") else None)
+        python = None if _FITS_A_FIRST_LINE.fullmatch(os.fsencode(sys.executable)) else sys.executable
+        programs = None if lasting and scope == "project" and not python else own_programs()
+        return cls(programs, Home().path if os.environ.get("GITBUS_HOME") else None, python)
 
     @classmethod
     def of(cls, command: str) -> "Launch":
-        found = _SETUP.match(command)
+        found = _FALLBACKS.match(command)
         assert found
-        return cls(*(word and shlex.split(word)[0] for word in found.groups()))
+        return cls(**{name: word and shlex.split(word)[0] for name, word in found.groupdict().items()})
 
     def hook(self, runtime: str) -> str:
         """Exits 0 whatever became of gitbus: runtimes take other codes as an order to drop the user's prompt."""
-        return f"{self._setup()}command -v {HOOK} >/dev/null || exit 0; {HOOK} {runtime} || true"
+        is_there, program = self._hook_program()
+        return f"{self._setup()}{is_there} || exit 0; {program} {runtime} || true"
 
     def waiter(self, runtime: str) -> str:
-        return f"{self._setup()}command -v {HOOK} >/dev/null || exit 0; exec {HOOK} {runtime} --wait"
+        is_there, program = self._hook_program()
+        return f"{self._setup()}{is_there} || exit 0; exec {program} {runtime} --wait"
 
     def mcp(self) -> list[str]:
         words = ["gitbus", "mcp"]
         return ["sh", "-c", f'{self._setup()}exec "$@"', "sh", *words] if self._setup() else words
+
+    def _hook_program(self) -> tuple[str, str]:
+        """A test that the hook is there, and the words that run it."""
+        if not (self.python and self.programs):
+            return f"command -v {HOOK} >/dev/null", HOOK
+        script = os.path.join(self.programs, HOOK)
+        return f"[ -f {shlex.quote(script)} ]", shlex.join([self.python, script])
 
     def _setup(self) -> str:
         # No ${...}, which some runtimes expand by rules of their own.

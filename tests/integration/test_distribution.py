@@ -1,5 +1,6 @@
 """gitbus as a user installs it: from a wheel or a git URL, outside the checkout, and as a service."""
 
+import json
 import os
 import plistlib
 import shutil
@@ -39,15 +40,17 @@ def git_url(scratch):
 
 
 @pytest.mark.timeout(900)
-@pytest.mark.parametrize("source", [wheel, git_url])
-def test_it_installs_into_a_clean_environment_and_runs_the_demo(scratch, source):
-    programs = scratch / "venv/bin"
+@pytest.mark.parametrize(("source", "place"), [(wheel, "with spaces"), (git_url, "venv")])
+def test_it_installs_into_a_clean_environment_and_runs_the_demo(scratch, source, place):
+    programs = scratch / place / "bin"
     run(sys.executable, "-m", "venv", programs.parent)
     run(programs / "pip", "install", "--quiet", source(scratch), env=PIP_ENVIRONMENT)
     environment = {"HOME": os.environ["HOME"], "PATH": f"{programs}:{Path(program('git')).parent}:/bin"}
     assert "all verified" in run(programs / "gitbus", "demo", env=environment)
     assert "opencode" in run(programs / "gitbus", "runtimes", env=environment)
-    assert "no bus" in run(programs / "gitbus-hook", "codex", input="{}", env=environment)
+    run(programs / "gitbus", "install", "codex", env=environment)
+    [group] = json.loads((scratch / ".codex/hooks.json").read_text())["hooks"]["Stop"]
+    assert "no bus" in run("sh", "-c", group["hooks"][0]["command"], input="{}", env=environment)
     listing = "from importlib.metadata import files; print(*files('gitbus'))"
     files = [name for name in run(programs / "python", "-c", listing).split() if not name.startswith("..")]
     assert all(name.startswith("gitbus") for name in files)
