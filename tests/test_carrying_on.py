@@ -91,7 +91,18 @@ def test_a_retry_finds_its_message_after_the_recipient_has_gone(solo):
     [sent] = solo.json("send", "@Carol", "hello", "--key", "k", "--as", "alice")
     solo.run("retire", "carol")
     assert solo.json("send", "@Carol", "hello", "--key", "k", "--as", "alice")[0]["id"] == sent["id"]
-    assert solo.refused("send", "carol", "other", "--key", "k", "--as", "alice")["code"] == "unknown_recipient"
+    for other in (["other"], ["hello", "--urgent"], ["hello", "--attach", __file__]):
+        assert solo.refused("send", "carol", *other, "--key", "k", "--as", "alice")["code"] == "unknown_recipient"
+
+
+def test_a_retry_with_other_bytes_attached_is_not_taken_for_its_message(solo, scratch):
+    (report := scratch / "report").write_text("first")
+    words = ("send", "carol", "hello", "--attach", report, "--key", "k", "--as", "alice")
+    [sent] = solo.json(*words)
+    solo.run("retire", "carol")
+    assert solo.json(*words)[0]["id"] == sent["id"]
+    report.write_text("other")
+    assert solo.refused(*words)["code"] == "unknown_recipient"
 
 
 def test_retiring_another_machines_agent_reports_mail_that_raced_with_it(world, pair, scratch):

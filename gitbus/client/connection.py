@@ -74,7 +74,7 @@ class Connection:
         self._bus_id = home.bus_id()
         self._line: Line | None = None
         self._courier: Courier | None = None  # set once the socket has been denied
-        self.confinement: Json = {}  # leads each request of a door that has fewer rights
+        self.confinement: Json = {}  # added to each request of a door that has fewer rights
 
     def close(self) -> None:
         if self._line:

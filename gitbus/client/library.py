@@ -6,6 +6,7 @@ import threading
 import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from operator import itemgetter
 from typing import Any, Self
 
 from gitbus.errors import UsageError
@@ -47,13 +48,13 @@ class Message:
 
     @classmethod
     def from_json(cls, document: Json) -> Self:
-        return cls(*[document[name] for name in _JSON_FIELDS], document)  # type: ignore[call-arg]
+        return cls(*_json_fields(document), document)  # type: ignore[call-arg]
 
     def __getitem__(self, field: str) -> Any:
         return self.json[field]
 
 
-_JSON_FIELDS = ["from" if field.name == "sender" else field.name for field in dataclasses.fields(Message)][:-1]
+_json_fields = itemgetter(*["from" if f.name == "sender" else f.name for f in dataclasses.fields(Message)][:-1])
 
 
 class Client(Work):

@@ -5,6 +5,7 @@ import time
 import types
 import typing
 from collections.abc import Callable
+from functools import reduce
 from typing import TYPE_CHECKING, Any, Literal, TypeVar
 
 from gitbus.errors import Refused, UsageError
@@ -45,16 +46,15 @@ class Shape:
                 raise UsageError("bad_request", f"Unknown argument {name[:40]!r}. Known: {', '.join(self._types)}.")
             if not self._types[name](value):
                 raise UsageError("bad_request", f"The argument {name!r} has the wrong type or range.")
-        if missing := self._required - arguments.keys():
-            raise UsageError("bad_request", f"Missing: {', '.join(sorted(missing))}.")
+        if not arguments.keys() >= self._required:
+            raise UsageError("bad_request", f"Missing: {', '.join(sorted(self._required - arguments.keys()))}.")
         return arguments
 
 
 def _checker(annotation: Any) -> Callable[[Any], bool]:
     origin = typing.get_origin(annotation) or annotation
     if origin is types.UnionType:
-        options = [_checker(option) for option in typing.get_args(annotation)]
-        return lambda value: any(option(value) for option in options)
+        return reduce(_either, map(_checker, typing.get_args(annotation)))
     if origin is list:
         item = _checker(typing.get_args(annotation)[0])
         return lambda value: type(value) is list and all(map(item, value))
@@ -63,6 +63,10 @@ def _checker(annotation: Any) -> Callable[[Any], bool]:
     if origin in (int, float):
         return lambda value: type(value) in (int, origin) and 0 <= value < 2**62
     return lambda value: type(value) is origin
+
+
+def _either(first: Callable[[Any], bool], second: Callable[[Any], bool]) -> Callable[[Any], bool]:
+    return lambda value: first(value) or second(value)
 
 
 class Operation(Shape):

@@ -15,6 +15,9 @@ from gitbus.home import Home
 from .core import Committer, as_error
 from .server import Server
 
+# A batch's objects all die with it, so searching them for cycles meanwhile is wasted.
+_COLLECT_AFTER_OBJECTS = 20_000
+
 
 def run(home: Home, lock: int, report_to: int | None = None) -> None:
     """Serve the bus. `report_to` is a pipe that closes once it is listening, after any error in starting."""
@@ -38,6 +41,7 @@ def run(home: Home, lock: int, report_to: int | None = None) -> None:
         os.write(report_to, protocol.to_line(protocol.failure(as_error(error))))
         return
     gc.freeze()
+    gc.set_threshold(_COLLECT_AFTER_OBJECTS)
     for stop in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
         signal.signal(stop, lambda *_: server.stop())
     if report_to is not None:

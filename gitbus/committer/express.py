@@ -25,6 +25,12 @@ from .peer import Peer
 
 logger = logging.getLogger(__name__)
 _LONGEST_REQUEST_BYTES = 65536
+_PLAIN_FIELDS = {"op", "caller", "args"}
+
+
+def is_plain_send(request: Json) -> bool:
+    """Any other field, such as `confined`, asks for rules that only `Committer.handle` applies."""
+    return request.get("op") == "send" and request.keys() <= _PLAIN_FIELDS
 
 
 class Express:
@@ -88,7 +94,7 @@ class Express:
     def _plain_send(self, peer: Peer, line: bytes) -> tuple[Call, list[Json]] | None:
         try:
             request = json.loads(line)
-            if line.index(b"\n") == len(line) - 1 and request["op"] == "send" and not request.get("exchange"):
+            if line.index(b"\n") == len(line) - 1 and is_plain_send(request):
                 arguments = OPERATIONS["send"].checked(request["args"])
                 return Call(self._committer, request.get("caller", {}), peer.pid), arguments["messages"]
         except Exception:  # its own thread says what is wrong with it

@@ -22,7 +22,7 @@ from gitbus_registry.errors import RegistryError
 from . import upkeep
 from .calls import OPERATIONS
 from .core import Committer
-from .express import Express
+from .express import Express, is_plain_send
 from .peer import Peer
 
 logger = logging.getLogger(__name__)
@@ -31,6 +31,7 @@ _TIDY_EVERY_S = 2.0
 _PRESENCE_EVERY_S = 5.0
 # An installer needs a moment to put all of its files in place.
 _INSTALL_SETTLE_TICKS = 10
+_NOT_AN_OBJECT = protocol.failure(UsageError("bad_request", "Each line must be one JSON object."))
 
 
 class Server:
@@ -119,11 +120,12 @@ class Server:
                 if not line.endswith(b"\n"):
                     too_large = Refused("too_large", f"A request is one line of up to {protocol.MAX_LINE_BYTES} bytes.")
                     return connection.sendall(protocol.to_line(protocol.failure(too_large)))
-                response = _answer(line, respond)
+                request = _parse(line)
+                response = _NOT_AN_OBJECT if request is None else respond(request)
                 connection.sendall(protocol.to_line(response))
                 if "protocol" in response:
                     respond = partial(self._respond, peer)
-                elif "result" in response and line.startswith(b'{"op":"send"') and not peer.received:
+                elif request and is_plain_send(request) and "result" in response and not peer.received:
                     self._express.lend(peer)
 
     def _greet(self, hello: Json) -> Json:
@@ -165,14 +167,12 @@ class Server:
                 pause = 60
 
 
-def _answer(line: bytes, respond: Callable[[Json], Json]) -> Json:
+def _parse(line: bytes) -> Json | None:
     try:
         request = json.loads(line)
     except (ValueError, RecursionError):
-        request = None
-    if not isinstance(request, dict):
-        return protocol.failure(UsageError("bad_request", "Each line must be one JSON object."))
-    return respond(request)
+        return None
+    return request if isinstance(request, dict) else None
 
 
 def _identity(path: str) -> tuple[int, int] | None:

@@ -122,9 +122,9 @@ class Batch:
             bus.db.execute("UPDATE meta SET value = ? WHERE name = 'clock'", (self.clock,))
         # libgit2 pretends that the empty tree always exists, but `git fsck` wants the object.
         empty_tree = [_EMPTY_TREE_OBJECT] if self._objects and not bus.has_empty_tree else []
-        bus.repository.write([*empty_tree, *self._objects.values()], meanwhile=self.index.finish)
+        with bus.repository.moving_refs(moves):
+            bus.repository.write([*empty_tree, *self._objects.values()], meanwhile=self.index.finish)
         bus.has_empty_tree |= bool(empty_tree)
-        bus.repository.move_refs(moves)
         for branch in (branch for branch, (heads, _) in changed.items() if not heads):
             bus.repository.delete_ref(HEADS + branch)
         bus.db.execute("COMMIT")

@@ -3,7 +3,7 @@
 import contextlib
 import os
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
@@ -24,8 +24,12 @@ class RefMoved(Exception):
     """Something other than the committer changed a ref."""
 
 
-def move(root: str, moves: Mapping[str, Move], current: Callable[[str], str | None]) -> None:
-    """Every ref is locked, checked and written before any moves, so a full disk moves none."""
+@contextlib.contextmanager
+def moving(root: str, moves: Mapping[str, Move], current: Callable[[str], str | None]) -> Iterator[None]:
+    """Every ref is locked, checked and written before any moves, so a full disk moves none.
+
+    The body stores what they will name, while their lock files are being flushed.
+    """
     locked: list[str] = []
     try:
         for ref, (old, new) in moves.items():
@@ -33,7 +37,8 @@ def move(root: str, moves: Mapping[str, Move], current: Callable[[str], str | No
             locked.append(f"{root}/{ref}")
             if current(ref) != old:
                 raise RefMoved(ref)
-        durable.flush_paths([f"{path}.lock" for path in locked])
+        with durable.flushing([f"{path}.lock" for path in locked]):
+            yield
         directories = {os.path.dirname(path) for path in locked}
         while locked:
             os.rename(f"{locked[-1]}.lock", locked[-1])

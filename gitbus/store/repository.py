@@ -123,8 +123,12 @@ class Repository:
             if (name := ref.raw_name).startswith(start) and isinstance(target := ref.raw_target, pygit2.Oid)
         }
 
+    def moving_refs(self, moves: Mapping[str, Move]) -> contextlib.AbstractContextManager[None]:
+        return refs.moving(self.path, moves, self.ref)
+
     def move_refs(self, moves: Mapping[str, Move]) -> None:
-        refs.move(self.path, moves, self.ref)
+        with self.moving_refs(moves):
+            pass
 
     def set_ref(self, name: str, target: str) -> None:
         self.move_refs({name: Move(self.ref(name), target)})

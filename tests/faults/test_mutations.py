@@ -28,7 +28,7 @@ MUTATIONS = {
     "flush a pack": (REPOSITORY, "durable.flushing(drafts)", "durable.flushing([])", ALONE),
     "flush the packs' directory": (REPOSITORY, "raise\n        self.flush_packs()", "raise", ALONE),
     "flush an attachment": (REPOSITORY, "durable.flush(file.fileno())", "pass", ALONE),
-    "flush a ref": (REFS, 'durable.flush_paths([f"{path}.lock" for path in locked])', "pass", ALONE),
+    "flush a ref": (REFS, 'durable.flushing([f"{path}.lock" for path in locked])', "durable.flushing([])", ALONE),
     "flush a ref's directory": (REFS, "durable.flush_paths(directories)", "pass", ALONE),
     "flush a new directory": (DURABLE, "0o700)\n        flush_path(os.path.dirname(path))", "0o700)", ALONE),
     "flush a key's name": (DURABLE, "path)\n    flush_path(os.path.dirname(path))", "path)", ALONE),

@@ -13,7 +13,7 @@ from gitbus_registry import names
 
 from ..calls import OPERATIONS, Shape
 from ..confinement import ConfinedCall
-from ..ops import drafts, membership, sending
+from ..ops import drafts, membership, outgoing
 from ..ops.drafts import Draft
 from . import conversations
 
@@ -104,14 +104,14 @@ def _store(
     if cause:
         followed = views.load(bus.repository, cause)
         if is_reply:
-            sending.check_reply(call, sender, views.find(bus, cause), followed, draft)
+            outgoing.check_reply(call, sender, views.find(bus, cause), followed, draft)
         hops = addressing.hops_after(followed.hops, sender)
         place = {"in_reply_to": cause, "thread": followed.thread or cause, "hops": hops}
 
     def store(batch: Batch) -> list[str]:
-        current = sending.still_here(call, sender)
+        current = outgoing.still_here(call, sender)
         messages = [
-            replace(item.message, **place) for item in sending.address(call, current, draft, attachments, labels)
+            replace(item.message, **place) for item in outgoing.address(call, current, draft, attachments, labels)
         ]
         earlier = [batch.index.with_key(message, sender.id, "id") for message in messages]
         if any(found and found[0] != message.digest() for found, message in zip(earlier, messages, strict=True)):

@@ -5,12 +5,14 @@ import os
 import stat
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import BinaryIO
 
 from gitbus.errors import Refused, UsageError
 from gitbus.format import secrets, text
-from gitbus.format.message import ACTS, MAX_ATTACHMENTS, MAX_KEY_CHARACTERS, Attachment, is_file_name
+from gitbus.format.message import ACTS, MAX_ATTACHMENTS, MAX_KEY_CHARACTERS, Attachment, Message, is_file_name
 from gitbus.log.bus import Bus
+from gitbus.store.repository import blob_id_of
 from gitbus_registry.names import suggestion
 
 _CHUNK_BYTES = 256 * 1024
@@ -61,6 +63,22 @@ def check_key(key: str) -> None:
     if not 0 < len(key) <= MAX_KEY_CHARACTERS:
         raise Refused("bad_key", f"A key has 1 to {MAX_KEY_CHARACTERS} characters.")
     _utf8(key, "The key")
+
+
+def became(draft: Draft, stored: Message) -> bool:
+    """Whether a stored message says what this checked draft does."""
+    try:
+        files = [(os.path.basename(path), blob_id_of(Path(path))) for path in draft.attach if os.path.isfile(path)]
+    except OSError:
+        return False
+    cause = stored.in_reply_to or ""
+    return (
+        (draft.subject, draft.body, draft.act or "inform") == (stored.subject, stored.body, stored.act)
+        and (draft.urgent, draft.needs_human) == (stored.urgent, stored.needs_human)
+        and len(draft.attach) == len(files)
+        and files == [(attachment.name, attachment.blob) for attachment in stored.attachments]
+        and (cause.startswith(draft.reply_to.strip().lower()) if draft.reply_to else not cause)
+    )
 
 
 def store_attachments(bus: Bus, draft: Draft) -> tuple[Attachment, ...]:

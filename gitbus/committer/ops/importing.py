@@ -18,7 +18,7 @@ from gitbus_registry.errors import RegistryError
 
 from ..calls import BRIEF_FETCH_S, Call, Shape, operation
 from . import membership
-from .sending import still_here
+from .outgoing import still_here
 
 _KEY_PREFIX = "import:"
 _MAX_CLAIM_CHARACTERS = 1000

@@ -13,7 +13,7 @@ from gitbus_registry import names
 from gitbus_registry.entries import Agent
 
 from ..calls import Call, operation
-from . import membership, sending
+from . import membership, outgoing
 
 LEASE_TTL_S = 3600.0
 MOST_LEASES = 100
@@ -107,7 +107,7 @@ def acting_agent(call: Call) -> Agent:
     """The caller, provided that it can write now."""
     if call.agent().key is None:
         membership.do_chores(call.committer)
-    return sending.still_here(call, call.agent())
+    return outgoing.still_here(call, call.agent())
 
 
 def with_term(change: Change, ttl_s: float) -> Change:

@@ -20,7 +20,7 @@ from gitbus_registry import names
 from gitbus_registry.entries import Agent
 
 from ..calls import Call, operation
-from .sending import reply_channel
+from .outgoing import reply_channel
 from .status import status
 
 STUCK_AFTER_S = 15 * 60
