@@ -1,6 +1,7 @@
 """The life of the committer's process."""
 
 import contextlib
+import ctypes
 import gc
 import logging
 import os
@@ -17,6 +18,7 @@ from .server import Server
 
 # A batch's objects all die with it, so searching them for cycles meanwhile is wasted.
 _COLLECT_AFTER_OBJECTS = 20_000
+_M_ARENA_MAX = -8  # from glibc's malloc.h
 
 
 def run(home: Home, lock: int, report_to: int | None = None) -> None:
@@ -27,11 +29,7 @@ def run(home: Home, lock: int, report_to: int | None = None) -> None:
     # It serves every agent, so it must not pass for the one that happened to start it.
     for name in ("GITBUS_AGENT", "GITBUS_NO_DAEMON", "TMUX", "TMUX_PANE", *protocol.session_variables(os.environ)):
         os.environ.pop(name, None)
-    _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
-    with contextlib.suppress(ValueError):
-        resource.setrlimit(resource.RLIMIT_NOFILE, (4096 if most == resource.RLIM_INFINITY else min(most, 4096), most))
-    # A thread that is verifying a large fetch must give way quickly to one that is sending.
-    sys.setswitchinterval(0.001)
+    _tune_for_many_threads()
     try:
         log_to_file(home, also_stderr=report_to is None)
         server = Server(Committer(home, home.bus_id()), lock)
@@ -50,6 +48,17 @@ def run(home: Home, lock: int, report_to: int | None = None) -> None:
         os.set_inheritable(lock, True)
         os.execv(sys.executable, [sys.executable, "-P", "-m", "gitbus.committer", home.path, str(lock)])
     os._exit(0)  # other threads are blocked on the bus's lock, by design
+
+
+def _tune_for_many_threads() -> None:
+    _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with contextlib.suppress(ValueError):
+        resource.setrlimit(resource.RLIMIT_NOFILE, (4096 if most == resource.RLIM_INFINITY else min(most, 4096), most))
+    # A thread that is verifying a large fetch must give way quickly to one that is sending.
+    sys.setswitchinterval(0.001)
+    # glibc gives threads heaps of their own, and each would keep the memory of the largest batch that it led.
+    if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
+        mallopt(_M_ARENA_MAX, 1)
 
 
 def log_to_file(home: Home, also_stderr: bool = False) -> None:
