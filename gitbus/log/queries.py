@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from gitbus.format import records
+from gitbus.format.message import LEAVES_OPEN
 from gitbus_registry.entries import Agent
 
 from .bus import Bus
@@ -14,6 +15,10 @@ from .views import COLUMNS, Row
 _ORDER = "position, clock, id"
 _SHOWN = "FROM commits WHERE arrival IS NOT NULL"
 _READ = f"EXISTS (SELECT 1 FROM marks WHERE message = id AND agent = ?1 AND bits & {BITS[records.READ]})"
+_UNWOKEN = (
+    "SELECT seq FROM unread INDEXED BY unwoken JOIN commits USING (seq) "
+    "WHERE agent = ?1 AND held IS NULL AND unwoken = 1"
+)
 _IDS_AT_ONCE = 1000
 
 Cursor = Sequence[int | str]
@@ -102,9 +107,9 @@ def thread(bus: Bus, first: str) -> list[Row]:
 
 
 def answers(bus: Bus, request: Row) -> list[Row]:
-    replies = "cause = ? AND sender != ? AND act != 'agree' AND +held IS NULL AND +arrival IS NOT NULL"
+    replies = "cause = ? AND sender != ? AND act != ? AND +held IS NULL AND +arrival IS NOT NULL"
     query = f"SELECT {COLUMNS} FROM commits WHERE {replies} ORDER BY {_ORDER}"
-    return [Row(*row) for row in bus.query(query, (request.id, request.sender))]
+    return [Row(*row) for row in bus.query(query, (request.id, request.sender, LEAVES_OPEN))]
 
 
 def last_arrival(bus: Bus) -> int:
@@ -134,9 +139,7 @@ def _where(
 
 def to_wake_for(bus: Bus, agent: Agent, again: bool) -> list[str]:
     """Unread messages, newest last. Unless `again`, only those that no wake has covered."""
-    source = unread_source(agent)
-    if not again and not agent.human:
-        source = source.replace("unread", "unread INDEXED BY unwoken") + " AND unwoken = 1"
+    source = unread_source(agent) if again or agent.human else _UNWOKEN
     woken = f"EXISTS (SELECT 1 FROM marks WHERE message = id AND agent = ?1 AND bits & {BITS[records.WOKEN]})"
     query = f"SELECT id FROM commits WHERE seq IN ({source}) AND (?2 OR NOT {woken}) ORDER BY seq"
     return [message for (message,) in bus.query(query, (agent.id, again))]

@@ -41,9 +41,7 @@ def check(bus: Bus, draft: Draft) -> None:
         raise Refused("empty_body", "The body is empty. Give it as an argument, with --file, or on stdin.")
     if bool(draft.to) == (draft.reply_to is not None):
         raise Refused("unknown_recipient", "Name a recipient. See: gitbus agents")
-    if draft.act is not None and draft.act not in ACTS:
-        hint = suggestion(draft.act, ACTS)
-        raise UsageError("unknown_act", f"No act {draft.act[:40]!r}.{hint} Acts: {', '.join(ACTS)}.")
+    check_act(draft.act)
     check_key(draft.key)
     if len(draft.attach) > MAX_ATTACHMENTS:
         raise Refused("too_large", f"A message takes up to {MAX_ATTACHMENTS} attachments. Put them in an archive.")
@@ -57,6 +55,11 @@ def check(bus: Bus, draft: Draft) -> None:
     if not draft.allow_secret:
         secrets.refuse_secrets(b"\n".join([given, key, body]), "The message")
     draft.subject = (given or text.derive_subject(body)).decode()
+
+
+def check_act(act: str | None) -> None:
+    if act is not None and act not in ACTS:
+        raise UsageError("unknown_act", f"No act {act[:40]!r}.{suggestion(act, ACTS)} Acts: {', '.join(ACTS)}.")
 
 
 def check_key(key: str) -> None:

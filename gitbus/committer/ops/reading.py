@@ -5,7 +5,6 @@ import os
 from pathlib import Path
 
 from gitbus.errors import Refused, UsageError
-from gitbus.format.message import ACTS
 from gitbus.log import queries, views
 from gitbus.log.events import ANYTHING
 from gitbus.log.search import matching
@@ -15,6 +14,7 @@ from gitbus.sync import git
 from gitbus_registry import names
 
 from ..calls import Call, operation
+from .drafts import check_act
 
 _PAGE = 200
 
@@ -185,8 +185,7 @@ def _outcome(call: Call, message: Json, wanted: str) -> str:
 
 
 def _filter(call: Call, sender: str | None, act: str | None, since: float | None) -> queries.Filter:
-    if act is not None and act not in ACTS:
-        raise UsageError("unknown_act", f"No act {act[:40]!r}.{names.suggestion(act, ACTS)} Acts: {', '.join(ACTS)}.")
+    check_act(act)
     return queries.Filter(None if sender is None else call.with_fresh_names(lambda: _ids(call, sender)), act, since)
 
 
