@@ -4,9 +4,10 @@ import zlib
 
 import pytest
 
-from forgery import Forger, codes, stranger
+from forgery import Forger, codes, stop, stranger
 from gitbus.log.audit import audit
 from harness import git
+from network import NO_DAEMON
 
 
 def loose_copy(machine, path):
@@ -21,6 +22,7 @@ def test_a_clone_needs_no_bus_and_no_keys(world, pair):
     laptop.client("alice").send("bob", "one")
     world.sync()
     outsider, bus = world.blank("outsider"), laptop.json("path")["bus"]
+    stop(*pair)  # a local clone copies files, which a push would move
     git(world.root, "clone", world.hub, "clone")
     report = outsider.json("audit", "--repo", "clone", "--bus-id", bus[:12].upper())
     commits = int(git(world.root / "clone", "rev-list", "--count", "--all"))
@@ -43,6 +45,8 @@ def test_a_repository_shared_with_code_and_another_bus(world):
     for branch in ("main", "feature/registry", "inbox/redesign"):
         code.force(branch, code.unsigned([], text=branch))
     laptop, other = world.blank("laptop"), world.blank("other")
+    for machine in (laptop, other):  # a committer would report its runtimes, at a time of its own
+        machine.env.update(NO_DAEMON)
     assert laptop.refused("init", "--remote", world.hub)["code"] == "remote_not_empty"
     bus = laptop.json("init", "--remote", world.hub, "--prefix", "team/bus")["bus"]
     assert laptop.json("audit", "--repo", world.hub) == {"ok": True, "bus": bus, "commits": 1, "findings": []}

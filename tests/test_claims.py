@@ -1,5 +1,6 @@
 """Claims between machines: races, deaths, clocks that differ, and a remote that fails or is tampered with."""
 
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -31,9 +32,12 @@ def test_six_claimers_on_three_machines_claim_each_of_30_tasks_once(world):
     claimers = {f"{kind}{n}": machine for n, machine in enumerate(machines) for kind in "ab"}
     machines[0].client().call("channel_create", name="pool", members=list(claimers))
     tasks = submit(world, machines[0], *map(str, range(30)), to="pool")
+    clients = [machine.client(name) for name, machine in claimers.items()]
+    each_has_one = threading.Barrier(len(clients), timeout=120)
 
-    def claim_all(name):
-        client, won = claimers[name].client(name), []
+    def claim_all(client):
+        won = [client.task_claim()]
+        each_has_one.wait()
         with pytest.raises(gitbus.Refused) as raised:
             while True:
                 won.append(client.task_claim())
@@ -41,9 +45,9 @@ def test_six_claimers_on_three_machines_claim_each_of_30_tasks_once(world):
         return won
 
     with ThreadPoolExecutor(6) as pool:
-        won = {task.id: task for several in pool.map(claim_all, claimers) for task in several}
+        won = {task.id: task for several in pool.map(claim_all, clients) for task in several}
     assert len(git(world.hub, "rev-list", "leases").split()) == 30
-    assert len({task.holder[1] for task in won.values()}) > 1
+    assert {task.holder for task in won.values()} == claimers.keys()
     world.sync()
     for machine in machines:
         assert standings(machine) == [("claimed", won[task].holder, won[task].claim) for task in tasks]
@@ -87,7 +91,7 @@ def test_without_the_remote_claims_are_refused_and_mail_works(world, pair):
 def test_a_change_whose_outcome_is_unknown_is_settled_by_repeating_it(world, pair):
     laptop, mini = pair
     first, _ = submit(world, laptop, "1", "2")
-    stop(mini)
+    stop(laptop, mini)
     mini.env.update(NO_DAEMON)
 
     def cut_off(*words):

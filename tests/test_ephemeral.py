@@ -8,8 +8,7 @@ from forgery import Forger, logged, refusal, stop, unread
 from harness import eventually, git
 
 
-def job(world, name, token, *options):
-    machine = world.blank(name)
+def job(machine, token, *options):
     machine.env["GITBUS_NO_DAEMON"] = "1"
     machine.name = machine.json("connect", "-", "--ephemeral", *options, stdin=token.encode())["machine"]
     return machine
@@ -29,8 +28,8 @@ def test_parallel_jobs_push_before_they_exit_and_are_retired_later(world):
     token = laptop.text("invite", "--uses", 1000)
     stop(laptop)
 
-    def run(name):
-        machine = job(world, name, token)
+    def run(name, machine):
+        job(machine, token)
         machine.run("join", name)
         [message] = machine.json("send", "alice", name, "--as", name)
         assert message["id"] in git(world.hub, "rev-list", "inbox/alice")
@@ -39,7 +38,7 @@ def test_parallel_jobs_push_before_they_exit_and_are_retired_later(world):
 
     names = [f"ci-{number}" for number in range(3)]
     with ThreadPoolExecutor() as pool:
-        jobs = list(pool.map(run, names))
+        jobs = list(pool.map(run, names, map(world.blank, names)))
     expire(world, laptop, *jobs[:2])
     eventually(lambda: [agent["name"] for agent in laptop.client().call("agents")] == ["alice", "ci-2"])
     assert sorted(unread(laptop, "alice")) == names
@@ -51,11 +50,11 @@ def test_jobs_clear_up_after_each_other_with_no_admin_about(world):
     laptop = world.first("laptop", "alice")
     token = laptop.text("invite", "--uses", 1000)
     stop(laptop)
-    first = job(world, "first", token)
+    first = job(world.blank("first"), token)
     first.run("join", "ci")
     first.run("send", "alice", "first", "--as", "ci")
 
-    second = job(world, "second", token)
+    second = job(world.blank("second"), token)
     error = second.refused("join", "ci")
     assert error["code"] == "taken"
     second.run(*re.search(r"gitbus (revoke \S+)", error["message"])[1].split())
@@ -64,7 +63,7 @@ def test_jobs_clear_up_after_each_other_with_no_admin_about(world):
 
     expire(world, laptop, second)
     assert second.refused("send", "alice", "late", "--as", "ci")["code"] == "machine_expired"
-    third = job(world, "third", token)
+    third = job(world.blank("third"), token)
     third.run("join", "ci")
     third.run("send", "alice", "third", "--as", "ci")
     laptop.client().sync()
@@ -73,7 +72,7 @@ def test_jobs_clear_up_after_each_other_with_no_admin_about(world):
 
 def test_a_job_whose_mail_did_not_leave_does_not_exit_0(world):
     laptop = world.first("laptop", "alice")
-    runner = job(world, "runner", laptop.text("invite"), "--ttl", "1h")
+    runner = job(world.blank("runner"), laptop.text("invite"), "--ttl", "1h")
     runner.run("join", "ci")
     away = world.hub.rename(world.root / "away")
     assert runner.json("send", "alice", "result", "--as", "ci", exit=6)[0]["state"] == "stored"

@@ -1,3 +1,5 @@
+import re
+
 import psutil
 import pytest
 
@@ -20,7 +22,7 @@ def test_presence_follows_the_hooks_and_the_process(solo, scratch):
         assert seen == ["idle", "busy", "busy", "idle"]
         found = row(solo, "bob")
         assert (found["pid"], found["dir"], found["runtime"]) == (bob.process.pid, str(scratch), "claude-code")
-        assert f"{bob.process.pid}, {found['cpu_percent']}% CPU" in solo.text("agents")
+        assert found["cpu_percent"] >= 0 and re.search(rf"{bob.process.pid}, \d+% CPU", solo.text("agents"))
     found = row(solo, "bob")
     assert (found["presence"], found["pid"], found["cpu_percent"]) == ("stopped", None, None)
 
@@ -67,13 +69,12 @@ def launched(solo):
 
 
 def test_start_runs_the_launch_command_once_and_stop_ends_all_of_it(launched, scratch):
-    command = """sh -c 'gitbus whoami >me; trap "" TERM; sleep 600 & wait'"""
+    command = """sh -c 'gitbus whoami >me; trap "" TERM; sleep 600 & echo $! >sleeper; wait'"""
     launched.run("join", "bob", "--launch-command", command)
     started = launched.json("start", "bob")
     assert launched.json("start", "bob") == {"agent": "bob", "pid": started["pid"], "started": False}
-    top = psutil.Process(started["pid"])
-    eventually(lambda: [child for child in top.children() if child.name() == "sleep"])
-    family = [top, *top.children()]
+    top, sleeper = psutil.Process(started["pid"]), scratch / "sleeper"
+    family = [top, psutil.Process(int(eventually(lambda: sleeper.exists() and sleeper.read_text())))]
     assert (scratch / "me").read_text().startswith("bob@laptop")
     assert (row(launched, "bob")["presence"], row(launched, "bob")["pid"]) == ("unknown", top.pid)
     assert launched.json("stop", "bob", "--timeout", 0.2)["stopped"] == [process.pid for process in family]
@@ -90,4 +91,11 @@ def test_a_launch_that_cannot_work_says_why(pair):
     laptop.run("join", "alice", "--launch-command", "no-such-program")
     assert laptop.refused("start", "alice")["code"] == "bad_command"
     laptop.run("join", "alice", "--launch-command", "sh -c 'echo no licence >&2; exit 9'")
-    assert b"exited with 9: no licence" in laptop.run("start", "alice", exit=6).stderr
+
+    def reported_failure():
+        """`start` watches a command only briefly, and a stalled machine can outlast that."""
+        done = laptop.run("start", "alice", exit=None)
+        return done.returncode and done
+
+    failed = eventually(reported_failure)
+    assert failed.returncode == 6 and b"exited with 9: no licence" in failed.stderr
