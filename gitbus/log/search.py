@@ -4,6 +4,7 @@ It catches up with the index when somebody searches, and only says which ids hol
 decides which of those are verified mail, so nothing withdrawn or disowned is ever found.
 """
 
+import json
 import logging
 import re
 import sqlite3
@@ -12,6 +13,7 @@ import unicodedata
 from contextlib import closing
 
 from gitbus.errors import Refused
+from gitbus.format import objects
 from gitbus.store import index
 
 from . import queries, views
@@ -20,8 +22,8 @@ from .bus import Bus
 logger = logging.getLogger(__name__)
 
 MAX_QUERY_CHARACTERS = 20_000
-_VERSION = 1
-_CHUNK = 500
+_VERSION = 1  # of the tokens. Raising it has the text indexed again.
+_CHUNK = 500  # messages to a query of the index, which holds up sends
 _SCHEMA = """
 CREATE TABLE IF NOT EXISTS progress (source TEXT, arrival INTEGER, id TEXT);
 CREATE TABLE IF NOT EXISTS messages (number INTEGER PRIMARY KEY, id TEXT UNIQUE);
@@ -93,17 +95,24 @@ def _catch_up(bus: Bus, db: sqlite3.Connection, source: str) -> bool:
     end = queries.last_arrival(bus)
     with db:
         while arrival < end and (rows := queries.arrivals(bus, None, arrival, _CHUNK)):
-            for _, row in rows:
-                _add(bus, db, row.id)
+            _add(bus, db, [row.id for _, row in rows])
             arrival = rows[-1][0]
             db.execute("DELETE FROM progress")
             db.execute("INSERT INTO progress VALUES (?, ?, ?)", (source, arrival, rows[-1][1].id))
     return True
 
 
-def _add(bus: Bus, db: sqlite3.Connection, commit: str) -> None:
-    added = db.execute("INSERT OR IGNORE INTO messages (id) VALUES (?)", (commit,))
-    if added.rowcount:
-        message = views.load(bus.repository, commit)
-        text = "\n".join([message.subject, message.body, *(item.name for item in message.attachments)])
-        db.execute("INSERT INTO words (rowid, text) VALUES (?, ?)", (added.lastrowid, _tokens(text)))
+def _add(bus: Bus, db: sqlite3.Connection, commits: list[str]) -> None:
+    [last] = db.execute("SELECT coalesce(max(number), 0) FROM messages").fetchone()
+    db.execute("INSERT OR IGNORE INTO messages (id) SELECT value FROM json_each(?)", (json.dumps(commits),))
+    added = db.execute("SELECT number, id FROM messages WHERE number > ?", (last,)).fetchall()
+    texts = ((number, _tokens(_text(bus, commit))) for number, commit in added)
+    db.executemany("INSERT INTO words (rowid, text) VALUES (?, ?)", texts)
+
+
+def _text(bus: Bus, commit: str) -> str:
+    tree, text = objects.tree_and_text(bus.repository.read(commit, "commit") or b"")
+    if tree == objects.EMPTY_TREE:  # subject and body stand above the trailers, so nothing needs decoding
+        return text.rpartition(b"\n\n")[0].decode()
+    message = views.load(bus.repository, commit)
+    return "\n".join([message.subject, message.body, *(item.name for item in message.attachments)])
