@@ -31,6 +31,11 @@ class Key:
     def ended(self) -> bool:
         return self.accepted is not None
 
+    @cached_property
+    def allowed_signer(self) -> bytes:
+        """Its line in allowed_signers."""
+        return f'{self.principal} namespaces="git" {self.public}\n'.encode()
+
     def document(self) -> dict[str, Any]:
         document: dict[str, Any] = {"public": self.public, "principal": self.principal}
         if self.accepted is not None:
@@ -48,7 +53,6 @@ class KeyHolder:
     retired: bool = False
     extra: Mapping[str, Any] = field(default_factory=dict)
 
-    # Cached, since every state of the registry asks each of its entries.
     @cached_property
     def name(self) -> str:
         return name_of(self.id)

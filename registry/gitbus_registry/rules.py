@@ -5,12 +5,12 @@ For everyone, admins included:
 - only the machine that will hold a private key can register it, so nobody signs as someone else.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from .entries import Agent, Channel, Entry, Invite, KeyHolder, Machine
 from .errors import RegistryError
-from .state import ALLOWED_SIGNERS, State, principal
+from .state import ALLOWED_SIGNERS, State, differing_paths, principal
 
 # A quarter of what a reader accepts, so that an admin always has room to record a revocation.
 MEMBER_FILE_BYTES = 256 * 1024
@@ -19,7 +19,7 @@ MEMBER_TOTAL_BYTES = 16 * 1024 * 1024
 
 def check_first(state: State, public: str) -> None:
     """The first commit holds one admin machine, and is signed by it."""
-    _check_consistent(state)
+    _check_consistent(state, state.entries)
     _check_has_admin(state)
     holder, key = state.keys.get(public, (None, None))
     if list(state.entries.values()) != [holder] or not holder or not key or key.principal != principal(holder):
@@ -27,8 +27,9 @@ def check_first(state: State, public: str) -> None:
 
 
 def check_change(before: State, after: State, signer: KeyHolder) -> None:
-    _check_consistent(after)
+    """`before` must be valid, since only what the change can affect is looked at."""
     changed = changed_paths(before, after)
+    _check_consistent(after, _affected(after, changed))
     for path in changed:
         old, new = before.entries.get(path), after.entries.get(path)
         if old and not new:
@@ -54,11 +55,11 @@ def check_change(before: State, after: State, signer: KeyHolder) -> None:
 
 def check_repair(sides: Sequence[State], after: State, signer: KeyHolder, public: str) -> None:
     """A merge of a forked registry. Whoever was revoked on one side cannot sign it from the other."""
-    _check_consistent(after)
+    _check_consistent(after, after.entries)
     for side in sides:
         if not is_admin(side, signer.id, public):
             raise RegistryError("not_allowed", "A repair needs a machine that is an admin on every side.")
-        for path, old in side.entries.items():
+        for path, old in sorted(side.entries.items()):
             new = after.entries.get(path)
             if not new or (_is_retired(old) and not _is_retired(new)):
                 raise RegistryError("not_allowed", f"A repair cannot remove or revive {path}.")
@@ -78,7 +79,7 @@ def is_admin(state: State, machine_id: str, public: str) -> bool:
 
 
 def changed_paths(before: State, after: State) -> list[str]:
-    return sorted({path for path, _ in before.files.items() ^ after.files.items()} - {ALLOWED_SIGNERS})
+    return differing_paths(before.given, after.given)
 
 
 def _has_ended(state: State, public: str) -> bool:
@@ -89,31 +90,47 @@ def _is_retired(entry: Entry) -> bool:
     return isinstance(entry, KeyHolder) and entry.retired
 
 
-def _check_consistent(state: State) -> None:
-    def require(condition: object, message: str, code: str = "inconsistent") -> None:
-        if not condition:
-            raise RegistryError(code, message)
+def _affected(state: State, changed: list[str]) -> Iterable[str]:
+    """The entries that a change to these files may have made inconsistent."""
+    if state.has_clash or any(path not in state.given for path in changed):
+        return state.entries
+    entries = [state.entries[path] for path in changed if path in state.entries]
+    entries += [state.channels[entry.name] for entry in entries if entry.name in state.channels]
+    if ended := {entry.id for entry in entries if isinstance(entry, Machine) and entry.retired}:
+        tenants: list[Agent | Invite] = [*state.agents_by_name.values(), *state.invites.values()]
+        entries += [tenant for tenant in tenants if tenant.machine in ended]
+    return {entry.path for entry in entries}
 
-    # This runs for every holder in every state, so a message is built only when it is needed.
-    for holder in state.holders():
-        live_keys = len(holder.current_keys)
-        # An agent that was just moved has no key until its new machine makes one.
-        if live_keys != (not holder.retired) and (live_keys or not isinstance(holder, Agent)):
-            raise RegistryError("inconsistent", f"{holder.id} has {live_keys} current keys.")
-        if isinstance(holder, (Agent, Invite)):
-            home = state.machines.get(holder.machine)
-            if not home or (home.retired and not holder.retired):
-                raise RegistryError("inconsistent", f"{holder.id} has no current machine.")
-        if not holder.retired and not isinstance(holder, Invite):
-            named = state.agents_by_name if isinstance(holder, Agent) else state.machines_by_name
-            if named[holder.name] is not holder:
-                raise RegistryError("taken", f"The name {holder.name} is taken.")
-    for channel in state.channels.values():
-        require(channel.name not in state.agents_by_name, f"The name {channel.name} is taken.", "taken")
-        known = state.agents.keys() & set(channel.members)
-        require(len(known) == len(channel.members), f"{channel.name} lists an unknown or repeated member.")
-    require(sum(len(h.keys) for h in state.holders()) == len(state.keys), "A key is listed twice.")
-    require(state.files.get(ALLOWED_SIGNERS) == state.allowed_signers(), "allowed_signers does not match.")
+
+def _check_consistent(state: State, paths: Iterable[str]) -> None:
+    entries = [state.entries[path] for path in sorted(paths)]
+    for holder in (entry for entry in entries if isinstance(entry, KeyHolder)):
+        _check_holder(state, holder)
+    for channel in (entry for entry in entries if isinstance(entry, Channel)):
+        if channel.name in state.agents_by_name:
+            raise RegistryError("taken", f"The name {channel.name} is taken.")
+        if len(state.agents.keys() & set(channel.members)) != len(channel.members):
+            raise RegistryError("inconsistent", f"{channel.name} lists an unknown or repeated member.")
+    if state.has_clash:  # and not one of names, which has been refused by now
+        raise RegistryError("inconsistent", "A key is listed twice.")
+    if state.given.get(ALLOWED_SIGNERS) != state.allowed_signers():
+        raise RegistryError("inconsistent", "allowed_signers does not match.")
+
+
+def _check_holder(state: State, holder: KeyHolder) -> None:
+    live_keys = len(holder.current_keys)
+    # An agent that was just moved has no key until its new machine makes one.
+    allowed = (0,) if holder.retired else (0, 1) if isinstance(holder, Agent) else (1,)
+    if live_keys not in allowed:
+        raise RegistryError("inconsistent", f"{holder.id} has {live_keys} current keys.")
+    if isinstance(holder, Agent | Invite):
+        home = state.machines.get(holder.machine)
+        if not home or (home.retired and not holder.retired):
+            raise RegistryError("inconsistent", f"{holder.id} has no current machine.")
+    if not holder.retired and not isinstance(holder, Invite):
+        named = state.agents_by_name if isinstance(holder, Agent) else state.machines_by_name
+        if named[holder.name] is not holder:
+            raise RegistryError("taken", f"The name {holder.name} is taken.")
 
 
 def _check_room(state: State, changed: list[str]) -> None:

@@ -1,7 +1,13 @@
-"""One state of the registry: the tree of one commit, parsed. Immutable."""
+"""One state of the registry: the tree of one commit, parsed.
 
-from collections.abc import Iterator, Mapping
+A state never changes. It may be inconsistent, which is for `rules` to say. Its tables of machines, agents,
+invites and channels are sorted, and are the same whichever other state it was built from.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
 from functools import cached_property
+from typing import Any
 
 from . import documents, policy
 from .entries import FOLDERS, Agent, Channel, Entry, Invite, Key, KeyHolder, Machine, parse_entry
@@ -19,50 +25,66 @@ def principal(holder: KeyHolder) -> str:
     return f"gitbus@{holder.name if isinstance(holder, Machine) else holder.id}"
 
 
+def differing_paths(ours: Mapping[str, bytes], theirs: Mapping[str, bytes]) -> list[str]:
+    return sorted({path for path, _ in ours.items() ^ theirs.items()} - {ALLOWED_SIGNERS})
+
+
 class State:
-    def __init__(self, files: Mapping[str, bytes]) -> None:
-        self.files = files
+    def __init__(self, files: Mapping[str, bytes], like: "State | None" = None) -> None:
+        """Only the files that differ from those of `like` are parsed, and tables that they leave alone are shared."""
+        self.given = files
         self.policy = policy.parse_policy(files.get(policy.PATH, b""))
-        self.entries = {path: parse_entry(path, data) for path, data in files.items() if path.startswith(FOLDERS)}
-        entries = self.entries.values()
-        self.machines = {e.id: e for e in entries if isinstance(e, Machine)}
-        self.agents = {e.id: e for e in entries if isinstance(e, Agent)}
-        self.invites = {e.id: e for e in entries if isinstance(e, Invite)}
-        self.channels = {e.name: e for e in entries if isinstance(e, Channel)}
+        self._fill_tables(None if like and like.has_clash else like)
+        if like and self.has_clash:  # which of two entries a table holds must not depend on `like`
+            self._fill_tables(None)
+
+    def _fill_tables(self, like: "State | None") -> None:
+        paths = [path for path in differing_paths(self.given, like.given if like else {}) if path.startswith(FOLDERS)]
+        gone = _rows(like.entries[path] for path in paths if like and path in like.entries)
+        new = _rows(parse_entry(path, self.given[path]) for path in paths if path in self.given)
+        self.has_clash: bool = False  # whether a key, or a current name, is held twice
+
+        def table(name: str, in_order: bool = True) -> dict[str, Any]:
+            rows: dict[str, Any] = getattr(like, name, {})
+            if not gone[name] and not new[name]:
+                return rows
+            rows, expected = rows.copy(), len(rows) - len(gone[name]) + len(new[name])
+            for key, _ in gone[name]:
+                del rows[key]
+            rows.update(new[name])
+            self.has_clash |= len(rows) < expected
+            return {key: rows[key] for key in sorted(rows)} if in_order else rows
+
+        self.entries: dict[str, Entry] = table("entries", in_order=False)
+        self.keys: dict[str, tuple[KeyHolder, Key]] = table("keys", in_order=False)
+        self.machines: dict[str, Machine] = table("machines")
+        self.machines_by_name: dict[str, Machine] = table("machines_by_name")
+        self.agents: dict[str, Agent] = table("agents")
+        self.agents_by_name: dict[str, Agent] = table("agents_by_name")
+        self.invites: dict[str, Invite] = table("invites")
+        self.channels: dict[str, Channel] = table("channels")
+
+    @cached_property
+    def files(self) -> Mapping[str, bytes]:
+        """A reader may leave out allowed_signers, the largest file, once it is known to be right."""
+        return self.given if ALLOWED_SIGNERS in self.given else {**self.given, ALLOWED_SIGNERS: self.allowed_signers()}
 
     def put(self, *changed: Entry | Policy) -> "State":
         """Return the state with these entries added or replaced."""
-        files = dict(self.files)
+        files = dict(self.given)
         for entry in changed:
             path = policy.PATH if isinstance(entry, Policy) else entry.path
             if entry != self.entries.get(path):
                 files[path] = documents.dump(entry.document())
-        state = State(files)
+        state = State(files, like=self)
         files[ALLOWED_SIGNERS] = state.allowed_signers()
         return state
 
-    def holders(self) -> Iterator[KeyHolder]:
-        return iter(self._holders)
-
-    @cached_property
-    def _holders(self) -> list[KeyHolder]:
-        return [entry for entry in self.entries.values() if isinstance(entry, KeyHolder)]
-
-    @cached_property
-    def keys(self) -> dict[str, tuple[KeyHolder, Key]]:
-        return {key.public: (holder, key) for holder in self.holders() for key in holder.keys}
-
-    @cached_property
-    def agents_by_name(self) -> dict[str, Agent]:
-        return {agent.name: agent for agent in self.agents.values() if not agent.retired}
-
-    @cached_property
-    def machines_by_name(self) -> dict[str, Machine]:
-        return {machine.name: machine for machine in self.machines.values() if not machine.retired}
+    def holders(self) -> list[KeyHolder]:
+        return [entry for _, entry in sorted(self.entries.items()) if isinstance(entry, KeyHolder)]
 
     def allowed_signers(self) -> bytes:
-        lines = [f'{key.principal} namespaces="git" {key.public}\n' for _, key in self.keys.values()]
-        return "".join(sorted(lines)).encode()
+        return b"".join(sorted([key.allowed_signer for _, key in self.keys.values()]))
 
     def is_group(self, name: str) -> bool:
         return name in BUILT_IN_CHANNELS or name in self.channels
@@ -117,6 +139,21 @@ class State:
         if machine is None and self.is_group(name):
             return f"channel/{name}"
         return f"inbox/{self.agent(address, 'unknown_recipient').name}"
+
+
+def _rows(entries: Iterable[Entry]) -> dict[str, list[tuple[str, object]]]:
+    """What these entries put in each of a state's tables, which are named after their folders."""
+    rows: dict[str, list[tuple[str, object]]] = defaultdict(list)
+    for entry in entries:
+        rows["entries"].append((entry.path, entry))
+        if isinstance(entry, Channel):
+            rows["channels"].append((entry.name, entry))
+            continue
+        rows[entry.folder].append((entry.id, entry))
+        rows["keys"] += [(key.public, (entry, key)) for key in entry.keys]
+        if not entry.retired and not isinstance(entry, Invite):
+            rows[f"{entry.folder}_by_name"].append((entry.name, entry))
+    return rows
 
 
 def _split_address(typed: str) -> tuple[str, str | None]:
