@@ -3,10 +3,13 @@
 import os
 import subprocess
 import sys
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 
 import pytest
 
+from gitbus.committer.core import Committer
+from gitbus.committer.ops import hooks
+from gitbus.home import Home
 from harness import eventually
 from hooking import ProcessSession, Session
 
@@ -101,6 +104,22 @@ def test_codex_is_woken_by_its_queue_but_not_during_a_turn(solo, scratch):
     assert note.notify == alice.show(note.id).notify == "none"
 
 
+def test_a_session_is_not_idle_while_mail_may_yet_continue_its_turn(solo, monkeypatch):
+    solo.stop()
+    home, hand_over, seen = Home(solo.home), hooks.hand_over, []
+
+    def watched(call, *arguments):
+        seen.append(call.bus.sessions.bindings["s1"].activity)
+        return hand_over(call, *arguments)
+
+    monkeypatch.setattr(hooks, "hand_over", watched)
+    with closing(Committer(home, home.bus_id())) as committer:
+        for name in ("UserPromptSubmit", "Stop"):
+            arguments = {"runtime": "codex", "event": Session(solo, "s1").event(name), "environment": ATTENDED}
+            assert committer.handle({"op": "hook", "args": arguments}) == {"result": None}
+        assert [*seen, committer.bus.sessions.bindings["s1"].activity] == ["busy", "busy", "idle"]
+
+
 def test_a_sender_hears_when_the_session_dies_before_it_is_woken(solo):
     with ProcessSession(solo, "t1", "codex", GITBUS_AGENT="bob") as bob:
         bob.fire("UserPromptSubmit")
@@ -180,13 +199,14 @@ def pane(solo, scratch):
 @pytest.mark.parametrize("prompt", ["> ", ""])
 def test_tmux_types_its_line_only_once_the_draft_is_gone(solo, scratch, pane, prompt):
     program = f"print('ready')\nwhile True: print(input({prompt!r}), file=open('{scratch}/lines', 'a'), flush=True)"
-    pane.start(solo, program, "ready")
+    pane.start(solo, program, f"ready\n{prompt.strip()}")
     pane("send-keys", "-l", "half a thought")
     pane.shows("half a thought")
     solo.run("send", "bob", "$(touch pwned)", "--as", "alice", "--wait", "notified", exit=6)
     assert "is not empty" in solo.text("status", exit=6)
-    pane("send-keys", "Enter")
-    expected = ["half a thought", "gitbus: 1 unread for bob. Run: gitbus inbox --as bob"]
+    assert pane("capture-pane", "-p").strip() == f"ready\n{prompt}half a thought"
+    pane("send-keys", "C-u")
+    expected = ["gitbus: 1 unread for bob. Run: gitbus inbox --as bob"]
     eventually(lambda: (scratch / "lines").exists() and (scratch / "lines").read_text().splitlines() == expected)
 
 

@@ -5,8 +5,6 @@ session that /clear has just ended; a bound ancestor process; the one agent that
 runtime. Mail given to the wrong session is hidden from the right one, so in doubt a session stays unbound.
 """
 
-import os
-import time
 from dataclasses import dataclass, replace
 
 from gitbus.errors import Refused
@@ -17,6 +15,7 @@ from gitbus_registry.runtimes import Manifest
 
 from . import processes
 from .identity import Identity
+from .liveness import end_dead_sessions, note_activity
 from .terminals import Terminal, prompted_in
 
 _TMUX = ("TMUX", "TMUX_PANE")
@@ -163,27 +162,3 @@ def wake_environment(environment: dict[str, str], variables: tuple[str, ...], sh
     """What an adapter needs to reach a session. An empty value hides the committer's own."""
     kept = {name: environment[name] for name in ("PATH", "HOME", *(() if shared else _TMUX)) if name in environment}
     return kept | {name: environment.get(name, "") for name in variables}
-
-
-def end_dead_sessions(bus: Bus) -> None:
-    """A runtime that is killed runs no hook."""
-    with bus.sessions.lock:
-        for binding in bus.sessions.bindings.values():
-            watched = filter(None, (binding.process, binding.terminal))
-            if binding.is_live and not all(map(processes.is_alive, watched)):
-                bus.sessions.put(replace(binding, activity="ended"))
-
-
-def note_activity(bus: Bus, binding: Binding) -> None:
-    """Most events change only the time, which is not worth a write."""
-    stored = bus.sessions.bindings.get(binding.key)
-    if stored and replace(binding, active_at=stored.active_at) == stored:
-        stored.active_at = time.time()
-    elif binding.session or binding.process:
-        bus.sessions.put(replace(binding, active_at=time.time()))
-
-
-def fifo_of(bus: Bus, binding: Binding) -> str:
-    """One for each process, so that a waiter outlives /clear."""
-    name = str(binding.process.pid) if binding.process and not binding.shared else binding.session.encode().hex()
-    return os.path.join(bus.home.file("waiters"), name[:200])

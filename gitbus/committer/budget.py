@@ -44,7 +44,7 @@ class WakeBudget:
         self.spend(agent)
 
     def allows(self, agent: Agent) -> bool:
-        """Ask only when there is mail to wake for: if not, the humans are told, at most once an hour."""
+        """Ask only when there is mail to wake for, since a refusal tells the humans, at most once an hour."""
         if not self.wait_s(agent):
             return True
         with self._sessions.lock:

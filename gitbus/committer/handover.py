@@ -22,7 +22,9 @@ def hand_over(call: Call, manifest: Manifest, moment: str, agent: Agent, binding
     """The text, and the messages that it holds whole. Updates `binding`."""
     bus, budget, offers = call.bus, call.committer.notifier.budget, call.committer.notifier.offers
     stopping = moment == "stop"
-    continuations, binding.continuations = binding.continuations, 0 if stopping else binding.continuations
+    continuations = binding.continuations
+    if stopping:  # the run of continued turns ends here, unless mail is handed over
+        binding.continuations = 0
     if moment == "end":
         return "", []
     with offers.lock:
@@ -79,10 +81,13 @@ def _never_seen(call: Call, agent: Agent) -> list[Json]:
         for ended in (binding for binding in sessions.of(agent.id) if binding.unseen and not binding.is_live):
             ids += ended.unseen
             sessions.put(replace(ended, unseen=[]))
-    unread, messages = {row.id for row in queries.unread(call.bus, agent, _MOST_MESSAGES)} if ids else (), []
+    if not ids:
+        return []
+    unread, messages = {row.id for row in queries.unread(call.bus, agent, _MOST_MESSAGES)}, []
     for id in ids:
-        with contextlib.suppress(Refused):  # it may have been withdrawn
-            messages += [views.present(call.bus, views.find(call.bus, id))] * (id not in unread)
+        if id not in unread:
+            with contextlib.suppress(Refused):  # it may have been withdrawn
+                messages.append(views.present(call.bus, views.find(call.bus, id)))
     return messages
 
 

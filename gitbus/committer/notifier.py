@@ -26,13 +26,15 @@ from gitbus_registry import runtimes
 from gitbus_registry.entries import Agent
 from gitbus_registry.errors import RegistryError
 
-from . import binding
 from .budget import WakeBudget
+from .liveness import end_dead_sessions, fifo_of
 from .offers import Offers
 
 logger = logging.getLogger(__name__)
 
+# For one run of an adapter.
 TIMEOUT_S = 10.0
+# A burst of mail shares one wake.
 _SETTLE_S = 0.05
 # While an agent has not read what it was woken for, more mail is not worth waking it quickly.
 _UNHEEDED_GAP_S = 3.0
@@ -47,6 +49,7 @@ _BUSY_FOR_S = 90.0
 _HOOKS_SETTLE_S = 0.5
 # A prompt given on the command line follows the start of its session at once.
 _PROMPT_FOLLOWS_S = 1.5
+_MOST_AT_ONCE = 16
 
 
 class Due(NamedTuple):
@@ -101,7 +104,7 @@ class Notifier:
 
     def owed(self, agent: Agent, again: bool = False) -> Due | None:
         if self._bus.sessions.live(agent.id):
-            binding.end_dead_sessions(self._bus)
+            end_dead_sessions(self._bus)
         if not (settings := wake_settings(self._bus, agent)) or not (messages := self._to_wake_for(agent, again)):
             return None
         unread = queries.unread_count(self._bus, agent)
@@ -121,8 +124,12 @@ class Notifier:
         """Whether now is the time. The bus must not be locked."""
         latest = next((b for b in self._bus.sessions.live(agent.id) if b.kind == "session"), None)
         if latest and self._is_woken_for_its_hooks(agent):
-            settle_s = _PROMPT_FOLLOWS_S if latest.unseen else _HOOKS_SETTLE_S * self._running
-            quiet_s = _BUSY_FOR_S if latest.activity == "busy" else settle_s
+            if latest.activity == "busy":
+                quiet_s = _BUSY_FOR_S
+            elif latest.unseen:
+                quiet_s = _PROMPT_FOLLOWS_S
+            else:  # a committer inside a command has no later chance
+                quiet_s = _HOOKS_SETTLE_S if self._running else 0
             if 0 <= time.time() - latest.active_at < quiet_s:
                 return False
         return self.budget.allows(agent)
@@ -146,7 +153,7 @@ class Notifier:
         live = self._bus.sessions.live(agent.id)
         session = next((b for b in live if b.adapter == wake.settings["adapter"]), next(iter(live), None))
         if session:
-            fifo = binding.fifo_of(self._bus, session)
+            fifo = fifo_of(self._bus, session)
             wake = replace(wake, session=session.session or None, fifo=fifo, environment=session.environment)
         with contextlib.suppress(RegistryError):  # `join --runtime` takes any name
             manifest = runtimes.load((session and session.runtime) or agent.runtime or "")
@@ -170,17 +177,9 @@ class Notifier:
             wakes.changed.wait(pause)
             wakes.changed.clear()
             try:
-                with self._bus.lock:
-                    agent = self._bus.state.agents[agent_id]
-                    owed = None if agent.retired else self.owed(agent)
-                    if not owed:
-                        wakes.busy, wakes.error = False, None
-                        abandoned = [] if agent.retired else queries.to_wake_for(self._bus, agent, False)
-                if not owed:
-                    if abandoned:  # its session has ended, and senders may be waiting to hear
-                        self._mark(agent, abandoned, "nothing wakes it")
+                if not (due := self._next_or_finish(agent_id, wakes)):
                     return
-                _, wake, messages = owed
+                agent, wake, messages = due
                 unheeded = wake.unread > len(messages) and time.monotonic() - wakes.woken_at < _UNHEEDED_GAP_S
                 if unheeded or not self.may_wake(agent):
                     pause = _HOOKS_SETTLE_S
@@ -201,6 +200,18 @@ class Notifier:
                 logger.exception("could not record a wake")
                 pause = min(max(2 * pause, _UNHEEDED_GAP_S), _LONGEST_RETRY_S)
 
+    def _next_or_finish(self, agent_id: str, wakes: _AgentWakes) -> Due | None:
+        """The thread gives up its place under the bus's lock, so that mail stored after that starts another."""
+        with self._bus.lock:
+            agent = self._bus.state.agents[agent_id]
+            if not agent.retired and (due := self.owed(agent)):
+                return due
+            wakes.busy, wakes.error = False, None
+            abandoned = [] if agent.retired else queries.to_wake_for(self._bus, agent, False)
+        if abandoned:  # its session has ended, and senders may be waiting to hear
+            self._mark(agent, abandoned, "nothing wakes it")
+        return None
+
 
 def deliver(wake: Wake) -> WakeError | None:
     """Run the adapter. Returns why it failed, if it did."""
@@ -216,7 +227,7 @@ def deliver(wake: Wake) -> WakeError | None:
 
 
 def deliver_all(owed: Sequence[Due]) -> list[str | None]:
-    with ThreadPoolExecutor(16) as pool:
+    with ThreadPoolExecutor(_MOST_AT_ONCE) as pool:
         return [str(error) if error else None for error in pool.map(deliver, [due.wake for due in owed])]
 
 

@@ -13,9 +13,9 @@ class Offers:
         self._by_agent: dict[str, list[tuple[Process, list[str]]]] = {}
 
     def add(self, agent: str, messages: list[str], pid: int | None) -> None:
-        if messages:
+        if messages and (lineage := processes.lineage(pid)):
             with self.lock:
-                self._by_agent.setdefault(agent, []).extend((hook, messages) for hook in processes.lineage(pid)[:1])
+                self._by_agent.setdefault(agent, []).append((lineage[0], messages))
 
     def elsewhere(self, agent: str) -> set[str]:
         """An offer ends with its hook, so one that dies hides nothing."""

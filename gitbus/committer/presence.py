@@ -13,7 +13,7 @@ from gitbus.log.writer import Writer
 from gitbus_registry.entries import Agent, Machine
 
 from . import processes
-from .binding import end_dead_sessions
+from .liveness import end_dead_sessions
 
 logger = logging.getLogger(__name__)
 # No hook runs when a turn is interrupted, so a long silence may be work or rest.

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from ..core import Committer
 
 logger = logging.getLogger(__name__)
+# A thread waits this long for more work before it ends.
 _LINGER_S = 0.5
 _FIRST_RETRY_S = 1.0
 _LONGEST_RETRY_S = 30.0
@@ -91,8 +92,9 @@ class Duty:
     def has_changed(self) -> bool:
         """Whether its folders may differ from the last time that this was asked."""
         stamps = [_stamp(path) or _stamp(self.box.anchor) for path in self._paths]
-        changed, settled = stamps != self._stamps, time.time() - _TIME_GRAIN_S
-        self._stamps = [] if any(stamp and 0 < stamp[1] - settled < 2 * _TIME_GRAIN_S for stamp in stamps) else stamps
+        changed, now = stamps != self._stamps, time.time()
+        too_fresh_to_trust = any(abs(now - changed_at) < _TIME_GRAIN_S for _, changed_at in filter(None, stamps))
+        self._stamps = [] if too_fresh_to_trust else stamps
         return changed
 
     def _serve(self) -> None:

@@ -25,7 +25,9 @@ if TYPE_CHECKING:
 
 _SENT, _FAILED = ".sent", ".failed"
 _CLAIMED = re.compile(r"\.([\w.-]*\.([0-9a-f]{24}))\.sending", re.ASCII)
+# A script that writes in place, and not by rename, has this long from its last change.
 _HALF_WRITTEN_S = 5.0
+# Files claimed for each flush of the folder.
 _AT_ONCE = 100
 # JSON may spend six bytes on one byte of the body.
 _ESCAPE_BYTES, _OTHER_FIELDS_BYTES = 6, 256 * 1024

@@ -22,7 +22,9 @@ if TYPE_CHECKING:
 logger = logging.getLogger(__name__)
 # In a working directory, this holds one request-only mailbox for each agent.
 HIDDEN = ".gitbus"
+# Each request in progress takes a thread.
 _MOST_AT_ONCE = 100
+# A client collects its answer within a moment, so one this old has been abandoned.
 _STALE_S = 60.0
 
 

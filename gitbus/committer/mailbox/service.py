@@ -3,6 +3,7 @@
 import contextlib
 import json
 import logging
+import operator
 import os
 import threading
 import time
@@ -67,7 +68,7 @@ class Mailboxes:
         """Follow a change to an agent's settings or sessions. New mailboxes exist when this returns."""
         with self._lock:
             sources = self._sources()
-            if list(map(id, sources)) == list(map(id, self._considered)):
+            if self._considered and all(map(operator.is_, sources, self._considered)):
                 return
             self._considered = sources
             wanted, old = list(self._wanted()), self._duties

@@ -12,8 +12,8 @@ from gitbus_registry import names
 from gitbus_registry.entries import Agent
 
 from .. import presence, processes
-from ..binding import end_dead_sessions
 from ..calls import Call, operation
+from ..liveness import end_dead_sessions
 
 _CPU_SAMPLE_S = 0.1
 

@@ -12,9 +12,10 @@ from gitbus.version import __version__
 from gitbus_registry import runtimes
 from gitbus_registry.runtimes import Manifest
 
-from ..binding import Binder, Event, fifo_of, note_activity
+from ..binding import Binder, Event
 from ..calls import BRIEF_FETCH_S, Call, operation
 from ..handover import hand_over
+from ..liveness import fifo_of, note_activity
 
 PROBE = "GitbusProbe"
 _ACTIVITY: dict[str, Activity] = {"start": "idle", "prompt": "busy", "tool": "busy", "stop": "idle", "end": "ended"}
@@ -44,10 +45,13 @@ def hook(call: Call, runtime: str, event: str, environment: dict[str, str]) -> J
         agent = call.bus.state.agents[binding.agent]
         binding = _after(binding, happened)
         binding.subagents = _subagents(manifest, binding, happened, fields.get("tool_name"))
-        note_activity(call.bus, binding)
-    # A worker's session has one task. Other mail may be from senders that it does not accept.
-    if binding.subagents or happened.name == manifest.hooks.before_tool or environment.get("GITBUS_TASK"):
-        return None
+        # A worker's session has one task. Other mail may be from senders that it does not accept.
+        if binding.subagents or happened.name == manifest.hooks.before_tool or environment.get("GITBUS_TASK"):
+            note_activity(call.bus, binding)
+            return None
+        # Mail may yet continue the turn. A session that seemed idle meanwhile would be woken for that mail too.
+        may_continue = happened.moment == "stop" and before and before.activity == "busy"
+        note_activity(call.bus, replace(binding, activity="busy") if may_continue else binding)
     text, whole = ("", []) if start_is_lost else hand_over(call, manifest, happened.moment, agent, binding)
     note_activity(call.bus, binding)
     if happened.moment != "tool":

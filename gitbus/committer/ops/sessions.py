@@ -10,8 +10,9 @@ from gitbus.store.sessions import Binding
 from gitbus_registry.entries import Agent
 
 from .. import processes
-from ..binding import end_dead_sessions, note_activity, wake_environment
+from ..binding import wake_environment
 from ..calls import Call, operation
+from ..liveness import end_dead_sessions, note_activity
 
 
 @operation()
@@ -24,13 +25,13 @@ def bind(call: Call, name: str) -> Json:
         # Whatever else stands for this process follows, such as a waiter that started before the session did.
         same_process = (b for b in sessions.bindings.values() if processes.same(b.process, target.process))
         siblings = [binding for binding in same_process if not binding.session]
-        if target.shared and not target.terminal:  # as after /clear, it takes over from the agent's last session
-            for replaced in [b for b in sessions.live(agent.id) if b.terminal][:1]:
-                sessions.put(replace(replaced, activity="ended"))
-                target = replace(target, terminal=replaced.terminal)
-        changes = {"agent": agent.id, "overrides": call.caller.environment, "introduced": False}
+        # As after /clear, it takes over the terminal of the agent's last session.
+        last = next((binding for binding in sessions.live(agent.id) if binding.terminal), None)
+        if last and target.shared and not target.terminal:
+            sessions.put(replace(last, activity="ended"))
+            target = replace(target, terminal=last.terminal)
         for binding in [*siblings, replace(target, active_at=time.time())]:
-            sessions.put(replace(binding, **changes))  # type: ignore[arg-type]
+            sessions.put(replace(binding, agent=agent.id, overrides=call.caller.environment, introduced=False))
     call.committer.notifier.reconsider(agent)
     pid = target.process and target.process.pid
     return {"agent": agent.name, "runtime": target.runtime, "session": target.session or None, "pid": pid}
@@ -77,7 +78,10 @@ def launch_of(call: Call, name: str) -> Json:
     spared = {os.getpid(), call.identity.pid}
     for binding in bus.sessions.bindings.values():
         if binding.is_live and binding.kind != "shell" and (process := binding.own_process):
-            (own.append if binding.agent == agent.id else spared.add)(process.pid)
+            if binding.agent == agent.id:
+                own.append(process.pid)
+            else:
+                spared.add(process.pid)
     settings = bus.config.agent(agent.name)
     return {
         "agent": agent.name,
