@@ -1,13 +1,17 @@
 """Scripts that take part with nothing but files."""
 
+import errno
 import json
 import os
 import resource
 
 import pytest
 
+from gitbus.client import mailbox as courier
+from gitbus.home import Home
 from harness import bodies, eventually
 from mailboxes import Mailbox
+from pausing import paused
 
 
 @pytest.fixture
@@ -79,7 +83,7 @@ def test_a_half_written_file_gets_time_to_finish(alice, bob):
     slow = alice.path / "outbox/slow.json"
     slow.write_text('{"to": "bob", ')
     alice.drop({"to": "bob", "body": "quick"})
-    bob.receive(1)
+    eventually(lambda: slow.touch() or bob.files())  # its time runs from its last change
     with slow.open("a") as file:
         file.write('"body": "slow"}')
     assert bodies(bob.receive(2)) == ["quick", "slow"]
@@ -92,6 +96,7 @@ def test_a_crash_after_storing_sends_nothing_twice(solo, alice, bob):
     keys = [message["key"].rpartition("/")[2] for message in bob.receive(2)]
     bob.drop({"to": "alice", "body": "meanwhile", "conversation": "plan"})
     alice.receive(1)
+    eventually(lambda: len(list((alice.path / "outbox/.sent").glob("*.json"))) == 2)
     solo.stop()
     for key in keys:
         (alice.path / f"outbox/.sent/{key.rpartition('.')[0]}.json").unlink()
@@ -165,6 +170,20 @@ def test_the_inbox_follows_the_bus(solo, bob):
     assert solo.client().show(second.id).state == "delivered"
 
 
+def test_a_request_is_made_again_if_its_folder_goes_as_it_is_written(solo, alice, monkeypatch):
+    make_folders, tries = courier._make_folders, []
+
+    def lose_them_once(mailbox):
+        make_folders(mailbox)
+        tries.append(mailbox)
+        if len(tries) == 1:
+            raise FileNotFoundError(errno.ENOENT, "No such file or directory")
+
+    monkeypatch.setattr(courier, "_make_folders", lose_them_once)
+    home, request = Home(solo.home), {"op": "whoami", "caller": {"name": "alice"}, "args": {}}
+    assert courier.Courier(home, home.bus_id()).exchange(request, None)["result"]["name"] == "alice"
+
+
 def test_joining_checks_and_removes_a_mailbox(solo, scratch, alice):
     (scratch / "file").touch()
     for path, code in [(alice.path, "taken"), (solo.home / "box", "bad_directory"), ("file", "bad_directory")]:
@@ -233,7 +252,8 @@ def test_a_folder_that_became_a_symlink_is_reported_and_not_followed(solo, scrat
     solo.client("bob").send("alice", "in")
     assert "symlink" in eventually(alice.findings)[0]["message"]
     assert list(outside.iterdir()) == []
-    (alice.path / folder).unlink()
-    (scratch / "real").rename(alice.path / folder)
+    with paused(solo):  # or it might make the folder again between these two steps
+        (alice.path / folder).unlink()
+        (scratch / "real").rename(alice.path / folder)
     assert bodies(alice.receive(1)) == ["in"]
     assert bodies(solo.client("bob").wait(45)) == ["out"] and not letter.exists()

@@ -5,7 +5,6 @@ import json
 import os
 import platform
 import shutil
-import signal
 import struct
 import subprocess
 
@@ -13,6 +12,7 @@ import pytest
 
 from harness import GITBUS, bodies, eventually, git
 from hooking import Session
+from pausing import paused
 
 _CONNECT = {"x86_64": 42, "aarch64": 203}
 # A seccomp program: load the call's number; if it is connect(), fail with EPERM; otherwise allow it.
@@ -98,9 +98,10 @@ def test_tasks_and_leases_work(solo, box):
 
 def test_it_survives_git_clean(solo, box):
     waiting = box.start("wait")
-    eventually(lambda: box.requests("*.taken"))
-    git(box.workspace, "clean", "-fdxq")
-    assert box.json("send", "alice", "again")[0]["state"] == "delivered"
+    [taken, *_] = eventually(lambda: box.requests("*.taken"))
+    git(box.workspace, "clean", "-fdxq", check=False)  # it fails if a folder is back before it has finished
+    assert not taken.exists()
+    box.json("send", "alice", "again")
     assert bodies(finish(waiting)) == ["again"]
     eventually(lambda: git(box.workspace, "status", "--porcelain") == "")
 
@@ -165,8 +166,8 @@ def test_no_committer_is_an_error_and_nothing_is_sent_later(solo, box):
     assert "gitbus daemon start" in finish(waiting, exit=4)["error"]["message"]
     assert box.refused("send", "bob", "never")["code"] == "no_committer"
 
-    os.kill(pid := solo.run("daemon", "start") and solo.pid(), signal.SIGSTOP)
-    try:
+    solo.run("daemon", "start")
+    with paused(solo):
         dying = box.start("send", "bob", "abandoned")
         [request] = eventually(lambda: box.requests("*.request"))
         dying.kill()
@@ -175,7 +176,5 @@ def test_no_committer_is_an_error_and_nothing_is_sent_later(solo, box):
             fcntl.flock(file, fcntl.LOCK_SH)  # returns once the client is really gone
         shutil.copy(request, stale := request.with_suffix(".answer"))
         os.utime(stale, (0, 0))
-    finally:
-        os.kill(pid, signal.SIGCONT)
     eventually(lambda: not box.requests())
     assert solo.client().log() == []

@@ -13,7 +13,10 @@ from gitbus.home import Home
 from gitbus.protocol import Json
 from gitbus.request_files import ANSWER, TAKEN, WAITING
 
-_ATTEMPTS = 3
+_ATTEMPTS = 5
+# Whatever is removing the mailbox gets this long to finish, or it would trip over the next request.
+_AFTER_VANISHING_S = 0.2
+# The committer may notice a mailbox that was made again only at its next rescan.
 _PICK_UP_PATIENCE_S = 30.0
 _LONGEST_PAUSE_S = 0.05
 _OUTSIDE = "This sandbox keeps gitbus from the committer's socket"
@@ -66,7 +69,9 @@ class Courier:
         return sorted(boxes, key=lambda box: (box["agent"] != name, -len(os.path.commonpath([cwd, box["path"]]))))
 
     def _deliver(self, mailbox: str, request: bytes, timeout: float | None) -> Json:
-        for _ in range(_ATTEMPTS):
+        for attempt in range(_ATTEMPTS):
+            if attempt:
+                time.sleep(_AFTER_VANISHING_S)
             name = f"{self._prefix}{time.time_ns():016x}{os.urandom(4).hex()}"
             stem = os.path.join(mailbox, request_files.DIRECTORY, name)
             with contextlib.ExitStack() as cleanup:
@@ -79,6 +84,8 @@ class Courier:
                     file.flush()
                     os.rename(file.name, stem + WAITING)
                 except OSError as error:
+                    if error.errno == errno.ENOENT and os.path.isdir(os.path.dirname(os.path.dirname(mailbox))):
+                        continue  # its folders were removed as they were made
                     problem = f"Cannot write in {mailbox}: {error.strerror}."
                     if self.repeated or error.errno in (errno.ENOSPC, errno.EDQUOT):
                         raise NotStored("storage_failed", problem) from None
