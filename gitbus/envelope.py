@@ -10,7 +10,10 @@ from typing import NamedTuple
 from gitbus import plain
 from gitbus.protocol import Json
 
+# As in gitbus.format.message, which is too slow to import for `inbox`.
+EXPECTS_ANSWER = ("request", "query", "propose")
 _EXCERPT_CHARACTERS = 300
+# Kept free for the line that says what remains.
 _FOOTER_BYTES = 200
 
 
@@ -38,7 +41,7 @@ def how_to_reply(message: Json, identity: str = "") -> str:
     if message.get("task") == "new":
         return f"A task. Take it first: gitbus task claim {plain.short(message)} {identity}".rstrip()
     command = f"gitbus reply {plain.short(message)} TEXT {identity}".rstrip()
-    if message["act"] in ("request", "query", "propose"):
+    if message["act"] in EXPECTS_ANSWER:
         return f"Answer: {command}"
     return f"No reply is needed. To ask something: {command} --act query"
 

@@ -5,12 +5,30 @@ import re
 from gitbus.protocol import Json
 
 _CONTROL = "[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\U000e0000-\U000e007f]"
+# A screen draws nothing for these, while a model reads them. Emoji and some scripts need a joiner or selector or two.
+_INVISIBLE = (
+    "[\xad\u034f\u061c\u115f\u1160\u180e\u200b\u200e\u200f\u2060-\u206f\u3164\ufe00-\ufe0d\ufeff\uffa0\ufff9-\ufffb"
+    "\ud800-\udfff\U0001d173-\U0001d17a\U000e0000-\U000e0fff]|[\u200c\u200d\ufe0e\ufe0f]{3,}"
+)
 
 
 def safe(text: str) -> str:
     if text.replace("\n", "").isprintable():
         return text
-    return re.sub(_CONTROL, lambda found: ascii(found[0])[1:-1], text.replace("\r\n", "\n"))
+    return re.sub(_CONTROL, _spelled_out, text.replace("\r\n", "\n"))
+
+
+def visible(text: str) -> str:
+    """For a person, who must see all that a model would read."""
+    return re.sub(_INVISIBLE, _spelled_out, safe(text))
+
+
+def _spelled_out(found: re.Match[str]) -> str:
+    return ascii(found[0])[1:-1]
+
+
+def quoted(text: str) -> str:
+    return "\n".join(f"  | {line}" for line in safe(text).rstrip("\n").split("\n"))
 
 
 def short(message: Json) -> str:
@@ -29,6 +47,10 @@ def state(message: Json) -> str:
     return str(message["state"])
 
 
+def outcome(message: Json) -> str:
+    return f"{short(message)} to {address(message)}: {state(message)}"
+
+
 def origin(message: Json) -> str:
     """What imported mail says of itself. Only the importer vouches for that, and it can be any text."""
     claims = message["imported"]
@@ -40,12 +62,17 @@ def has_own_subject(message: Json) -> bool:
     return not message["body"].removeprefix("\ufeff").lstrip().startswith(message["subject"].removesuffix("..."))
 
 
-def render(message: Json, with_state: bool = False, body: str | None = None) -> str:
+def render(message: Json, with_state: bool = False) -> str:
     """The header is the only line that starts at the margin, so no body can pass for another message."""
     notes = [message["act"], message["created_at"]]
-    notes += ["urgent"] * message["urgent"] + [state(message)] * (with_state or bool(message["held"]))
-    notes += ["a notice from gitbus"] * ("notice" in message)
-    notes += [f"task, {message.get('task_state', 'open')}"] * (message.get("task") == "new")
+    if message["urgent"]:
+        notes.append("urgent")
+    if with_state or message["held"]:
+        notes.append(state(message))
+    if "notice" in message:
+        notes.append("a notice from gitbus")
+    if message.get("task") == "new":
+        notes.append(f"task, {message.get('task_state', 'open')}")
     if message["in_reply_to"]:
         notes.append(f"re {message['in_reply_to'][:12]}")
     lines = [f"[{short(message)}] {message['from']} -> {address(message)} ({', '.join(notes)})"]
@@ -53,6 +80,6 @@ def render(message: Json, with_state: bool = False, body: str | None = None) -> 
         lines.append(f"  {origin(message)}")
     if has_own_subject(message):
         lines.append(f"  subject: {message['subject']}")
-    lines += [f"  | {line}" for line in safe(message["body"] if body is None else body).rstrip("\n").split("\n")]
+    lines.append(quoted(message["body"]))
     lines += [f"  attached: {item['name']} ({item['size']} bytes)" for item in message["attachments"]]
     return "\n".join(lines)

@@ -11,7 +11,8 @@ MAX_LINE_BYTES = 64 * 1024 * 1024
 # How long a client waits for an answer that needs no network.
 PATIENCE_S = 60.0
 STATES = ("stored", "synced", "delivered", "read", "answered")
-_SESSION_SUFFIXES = ("SESSION_ID", "THREAD_ID", "CONVERSATION_ID")
+# As in gitbus_registry.runtimes, which is too slow to import for every command.
+SESSION_SUFFIXES = ("SESSION_ID", "THREAD_ID", "CONVERSATION_ID")
 
 Json = dict[str, Any]
 
@@ -24,7 +25,7 @@ def to_line(document: Json) -> bytes:
 
 def session_variables(environment: Mapping[str, str]) -> dict[str, str]:
     """Whatever may be a runtime's id for its session. Manifests may name no other variables."""
-    return {name: environment[name] for name in environment if name.endswith(_SESSION_SUFFIXES) and environment[name]}
+    return {name: environment[name] for name in environment if name.endswith(SESSION_SUFFIXES) and environment[name]}
 
 
 def failure(error: Error) -> Json:

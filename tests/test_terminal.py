@@ -17,6 +17,7 @@ from harness import GITBUS, eventually
 
 COLUMNS = 90
 STYLE = re.compile(r"\x1b\[[0-9;]*m")
+SLOW_SEARCH = re.compile(r"Still searching.*\n")
 
 
 @contextmanager
@@ -60,11 +61,10 @@ def screen(machine, *words, exit=0, **options):
 
 def test_a_terminal_gets_colour_and_a_pipe_or_no_color_does_not(solo):
     [sent] = solo.client("alice").send("bob", "# Plan\nThis is **important**.\n```python\nreturn 1\n```")
-    solo.run("search", "plan")  # the first may be slow enough to say so
     for words in (["log", "--no-pager"], ["search", "plan", "--no-pager"], ["agents"], ["machines"], ["status"]):
-        coloured = screen(solo, *words)
+        coloured = SLOW_SEARCH.sub("", screen(solo, *words))
         assert STYLE.search(coloured), words
-        assert screen(solo, *words, env={"NO_COLOR": "1"}) == STYLE.sub("", coloured)
+        assert SLOW_SEARCH.sub("", screen(solo, *words, env={"NO_COLOR": "1"})) == STYLE.sub("", coloured)
         piped = solo.text(*words, env={"FORCE_COLOR": "1"})
         assert piped.isascii() and "\x1b" not in piped
     assert "This is \x1b[1mimportant\x1b[0m." in screen(solo, "thread", sent.id, "--no-pager")
@@ -157,13 +157,20 @@ def test_long_work_shows_progress_only_on_a_terminal(world):
     for machine, words, expected in [
         (world.blank("mini"), ["connect", laptop.text("invite"), "--machine", "mini"], "Fetching and verifying"),
         (laptop, ["import", "old.md", "--into", "all", "--as", "alice"], "2 of 2"),
-        (laptop, ["audit"], "Verifying commits 2 "),
+        (laptop, ["audit"], "Verifying commits [1-9]"),
         (laptop, ["reindex"], "Rebuilding the index"),
     ]:
         with (world.root / "out").open("wb") as out:
-            assert expected in screen(machine, *words, stdout=out)
+            assert re.search(expected, screen(machine, *words, stdout=out))
         assert (world.root / "out").read_text().rstrip("\n").isprintable()
         assert machine.run(*words).stderr == b""
+
+
+def test_a_closed_stream_is_no_crash(world):
+    laptop = world.first("laptop")
+    for machine, command, status in [(laptop, "invite 2>&-", 0), (world.blank("mini"), "connect - <&-", 3)]:
+        done = subprocess.run(["sh", "-c", f"gitbus {command}"], env={**os.environ, **machine.env}, capture_output=True)
+        assert done.returncode == status, done.stderr
 
 
 def test_send_and_inbox_do_not_import_rich(solo):

@@ -23,6 +23,7 @@ from webpage import Page
         ("a&#x202e;b", "a&#x202e;b"),
         ("<https://example.org/%E2%80%AE>", "https://example.org/%E2%80%AE"),
         ("a\u200bb\U000e0041\u2066\x00", r"a\u200bb\U000e0041\u2066\x00"),
+        ("a\u3164b\ufe01\U0001d173", r"a\u3164b\ufe01\U0001d173"),
         ("👩\u200d💻 שלום", "👩\u200d💻 שלום"),
     ],
 )

@@ -3,6 +3,7 @@
 import click
 
 from gitbus import plain
+from gitbus.errors import NeedsAttention
 
 from . import output
 from .options import as_option, ignored_as_option, json_option, session
@@ -15,7 +16,7 @@ from .options import as_option, ignored_as_option, json_option, session
 def release(id: str) -> None:
     """Deliver a held message. For humans only."""
     message = session().call("release", id=id)
-    output.result(message, f"{plain.short(message)} to {plain.address(message)}: {plain.state(message)}")
+    output.result(message, plain.outcome(message))
 
 
 @click.command()
@@ -30,7 +31,7 @@ def renotify(name: str | None) -> None:
     ]
     output.result(wakes, "\n".join(lines) or "Nobody has unread mail and a way to be woken.")
     if any(wake["error"] for wake in wakes):
-        click.get_current_context().exit(6)
+        click.get_current_context().exit(NeedsAttention.exit_code)
 
 
 @click.command()

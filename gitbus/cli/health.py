@@ -2,7 +2,7 @@
 
 import click
 
-from gitbus.errors import Error
+from gitbus.errors import Error, NeedsAttention
 from gitbus.home import Home
 from gitbus.protocol import Json
 
@@ -19,7 +19,7 @@ def _conclude(report: Json, lines: list[str]) -> None:
 
 def _exit_unless_ok(report: Json) -> None:
     if not report["ok"]:
-        click.get_current_context().exit(6)
+        click.get_current_context().exit(NeedsAttention.exit_code)
 
 
 def _problem(finding: Json) -> str:
@@ -67,8 +67,7 @@ def status(clear: bool) -> None:
 def doctor() -> None:
     """Test the committer, disk, keys, remote, hooks and more."""
     from gitbus.install import checks as runtime_checks
-
-    from . import installation
+    from gitbus.install.copies import stale_copies
 
     bus = session()
     checks: list[Json]
@@ -77,7 +76,7 @@ def doctor() -> None:
     except Error as error:
         failure = {"code": error.code, "message": error.message, "remedy": "To watch it start: gitbus daemon run"}
         checks = [{"check": "committer", "findings": [failure]}]
-    checks.append({"check": "installed copies", "findings": installation.stale_copies(bus.connection.greeting)})
+    checks.append({"check": "installed copies", "findings": stale_copies(bus.connection.greeting)})
     checks.append({"check": "runtime hooks", "findings": runtime_checks.findings(bus.caller["cwd"] or "/")})
     findings = [{"check": check["check"], **finding} for check in checks for finding in check["findings"]]
     lines = [f"ok: {', '.join(check['check'] for check in checks if not check['findings'])}", *map(_problem, findings)]

@@ -12,6 +12,7 @@ import time
 import click
 
 from gitbus.errors import NeedsAttention, Refused
+from gitbus.protocol import Json
 
 from . import output
 from .options import Duration, json_option, session
@@ -39,21 +40,14 @@ def start(name: str) -> None:
         if launch["pids"]:
             pid = launch["pids"][0]
             return output.result({"agent": agent, "pid": pid, "started": False}, f"{agent} is running ({pid}).")
-        if not launch["command"]:
-            raise Refused("no_launch", f"Nothing launches {agent}. Run: gitbus join {agent} --launch-command CMD")
-        program, *arguments = shlex.split(launch["command"])
-        directory, program = launch["dir"], os.path.expanduser(program)
-        if not os.path.isdir(directory):
-            raise Refused("bad_directory", f"{directory} is gone. Run: gitbus join {agent} --dir D")
-        if not shutil.which(os.path.join(directory, program) if os.sep in program else program):
-            raise Refused("bad_command", f"Cannot run {program!r}, the launch command of {agent}: not found.")
+        words = _checked_command(launch)
         logged = log.tell()
         child = subprocess.Popen(
-            [sys.executable, "-P", "-m", "gitbus", "run", agent, "--", program, *arguments],
+            [sys.executable, "-P", "-m", "gitbus", "run", agent, "--", *words],
             stdin=subprocess.DEVNULL,
             stdout=log,
             stderr=log,
-            cwd=directory,
+            cwd=launch["dir"],
             env={**os.environ, "GITBUS_HOME": home.path},
             start_new_session=True,
         )
@@ -68,6 +62,19 @@ def start(name: str) -> None:
         raise NeedsAttention("launch_failed", f"The launch command of {agent} exited with {child.returncode}: {said}")
     started = {"agent": agent, "pid": child.pid if child.returncode is None else None, "started": True, "log": path}
     output.result(started, f"Started {agent}. Its output is in {path}")
+
+
+def _checked_command(launch: Json) -> list[str]:
+    agent, directory = launch["agent"], launch["dir"]
+    if not launch["command"]:
+        raise Refused("no_launch", f"Nothing launches {agent}. Run: gitbus join {agent} --launch-command CMD")
+    if not os.path.isdir(directory):
+        raise Refused("bad_directory", f"{directory} is gone. Run: gitbus join {agent} --dir D")
+    program, *arguments = shlex.split(launch["command"])
+    program = os.path.expanduser(program)
+    if not shutil.which(os.path.join(directory, program) if os.sep in program else program):
+        raise Refused("bad_command", f"Cannot run {program!r}, the launch command of {agent}: not found.")
+    return [program, *arguments]
 
 
 @click.command()
@@ -90,7 +97,8 @@ def stop(name: str, timeout: float) -> None:
             left = []
             for process in family:
                 with contextlib.suppress(psutil.Error):
-                    left += [process] * (process.is_running() and process.status() != psutil.STATUS_ZOMBIE)
+                    if process.is_running() and process.status() != psutil.STATUS_ZOMBIE:
+                        left.append(process)
             if not left or time.monotonic() > deadline:
                 return left
             time.sleep(0.02)

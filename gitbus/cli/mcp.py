@@ -1,4 +1,4 @@
-"""mcp."""
+"""mcp: the tools for a model."""
 
 import click
 

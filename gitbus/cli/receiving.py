@@ -1,5 +1,7 @@
 """inbox, wait and ack. A message is marked read only after all of it has been written out."""
 
+from collections.abc import Iterator
+
 import click
 
 from gitbus import envelope, plain
@@ -94,12 +96,17 @@ def _page(found: Json, mark: bool, open_: bool) -> tuple[str, list[Json]]:
     if remaining := found["total"] - len(blocks):
         command = f"gitbus inbox {identity}" + " --open" * open_ + " --json" * (not mark)
         blocks.append(f"{remaining} more {'open' if open_ else 'unread'}. Run: {command}")
-    if held := [message for message in whole if message["held"]]:
-        blocks.append(
-            f"Deliver held mail: gitbus release {plain.short(held[0]) if len(held) == 1 else 'ID'} {identity}"
-        )
-    if tasks := [m for m in whole if m.get("task_state") == "open" and not m["held"]]:
-        blocks.append(f"Take a task: gitbus task claim {plain.short(tasks[0]) if len(tasks) == 1 else 'ID'} {identity}")
-    if asking := [m for m in whole if m["act"] in ("request", "query", "propose") and not (m["held"] or "task" in m)]:
-        blocks.append(f"Answer: gitbus reply {plain.short(asking[0]) if len(asking) == 1 else 'ID'} TEXT {identity}")
-    return "\n".join(blocks), whole
+    return "\n".join([*blocks, *_next_steps(whole, identity)]), whole
+
+
+def _next_steps(messages: list[Json], identity: str) -> Iterator[str]:
+    def which(some: list[Json]) -> str:
+        return plain.short(some[0]) if len(some) == 1 else "ID"
+
+    delivered = [message for message in messages if not message["held"]]
+    if held := [message for message in messages if message["held"]]:
+        yield f"Deliver held mail: gitbus release {which(held)} {identity}"
+    if tasks := [message for message in delivered if message.get("task_state") == "open"]:
+        yield f"Take a task: gitbus task claim {which(tasks)} {identity}"
+    if asking := [m for m in delivered if m["act"] in envelope.EXPECTS_ANSWER and "task" not in m]:
+        yield f"Answer: gitbus reply {which(asking)} TEXT {identity}"

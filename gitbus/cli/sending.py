@@ -105,7 +105,6 @@ def _send(target: Json, wait: str | None, timeout: float | None, **options: Any)
 @contextmanager
 def _sending(target: Json, text: str | None, file: str | None, **options: Any) -> Iterator[Callable[[], list[Json]]]:
     """However the block fails, the caller learns what was stored, or the key that makes a retry safe."""
-    session()  # a missing bus is reported before stdin is read
     key, attach = options.pop("key"), [os.path.abspath(path) for path in options.pop("attach")]
     draft = {
         **target,
@@ -142,9 +141,8 @@ def _sending(target: Json, text: str | None, file: str | None, **options: Any) -
 
 
 def _report(messages: list[Json]) -> None:
-    lines = (f"{plain.short(m)} to {plain.address(m)}: {plain.state(m)}" for m in messages)
     try:
-        output.result(messages, "\n".join(lines))
+        output.result(messages, "\n".join(map(plain.outcome, messages)))
     except NeedsAttention:
         stored = ", ".join(map(plain.short, messages))
         raise NeedsAttention("output_failed", f"Cannot write the output, but {stored} is stored.") from None
@@ -155,6 +153,7 @@ def _report(messages: list[Json]) -> None:
 
 
 def read_body(text: str | None, file: str | None) -> str:
+    session()  # a missing bus is reported before stdin is read
     if text is not None and file is not None:
         raise click.UsageError("Give the body as TEXT or with --file, not both.")
     try:

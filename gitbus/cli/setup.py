@@ -1,7 +1,6 @@
 """init, hub, remote, invite and connect."""
 
 import os
-import sys
 
 import click
 
@@ -11,6 +10,7 @@ from gitbus.home import Home
 from . import output
 from .options import Duration, ignored_as_option, json_option, session
 
+_EPHEMERAL_LIFE_S = 12 * 3600
 _machine_option = click.option("--machine", metavar="NAME", help="This machine's name. Default: its host name.")
 _prefix_option = click.option(
     "--prefix", default="", metavar="P", help="Keep the bus's branches under P/ on the remote."
@@ -82,7 +82,7 @@ def invite(uses: int, expires: float | None, remote: str | None) -> None:
     if click.get_current_context().invoked_subcommand is None:
         made = session().call("invite", uses=uses, expires_in=expires, url=remote)
         output.result(made, made["token"])
-        if sys.stderr.isatty():
+        if os.isatty(2):
             output.warn(f"This is {made['id']}. Keep it secret. On the other machine: gitbus connect TOKEN")
 
 
@@ -123,9 +123,11 @@ def connect(token: str, machine: str | None, remote: str | None, ephemeral: bool
 
     if ttl and not ephemeral:
         raise click.UsageError("--ttl needs --ephemeral.")
-    typed = sys.stdin.buffer.read(MAX_CHARACTERS).decode(errors="replace") if token == "-" else token
+    if token == "-":
+        with open(0, "rb", closefd=False) as stdin:
+            token = stdin.read(MAX_CHARACTERS).decode(errors="replace")
     with output.progress("Joining the bus"):
-        joined = setup.connect(Home(), typed, machine, remote, (ttl or 12 * 3600) if ephemeral else None)
+        joined = setup.connect(Home(), token, machine, remote, (ttl or _EPHEMERAL_LIFE_S) if ephemeral else None)
     joined["indexing"] &= not session().connection.no_daemon
     try:
         with output.progress("Fetching and verifying its history"):

@@ -92,7 +92,7 @@ def _margin(lines: str) -> str:
 
 
 def _body(body: str) -> list[Text]:
-    source = terminal.visible(body).rstrip("\n")
+    source = plain.visible(body).rstrip("\n")
     lines = [Text(line) for line in source.split("\n")]
     for token in _BLOCKS.parse(source) if len(source) <= _MOST_STYLED_CHARACTERS else ():
         start, end = token.map or (0, 0)

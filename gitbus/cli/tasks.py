@@ -14,7 +14,7 @@ from . import output
 from .options import Duration, as_option, ignored_as_option, json_option, limit_option, session
 from .sending import TakesText, read_body
 
-_STATES = ("open", "claimed", "done", "failed", "cancelled")
+STATES = ("open", "claimed", "done", "failed", "cancelled")
 _claim_option = click.option("--claim", metavar="ID", help="Refuse unless this is still the task's latest claim.")
 _key_option = click.option("--key", metavar="KEY", help="Repeating the command with the same key does nothing new.")
 
@@ -42,13 +42,12 @@ def submit(text: str | None, file: str | None, **options: Any) -> None:
 
     With no TEXT, or with -, it is read from stdin.
     """
-    session()  # a missing bus is reported before stdin is read
     found = call_with(session(), "task_submit", body=read_body(text, file), **options)
     _report(found, f"{_line(found)}. The result will come to: gitbus inbox")
 
 
 @task.command("list")
-@click.option("--state", type=click.Choice(_STATES), help="Only tasks in this state.")
+@click.option("--state", type=click.Choice(STATES), help="Only tasks in this state.")
 @click.option("--to", metavar="NAME", help="Only those for this agent or channel.")
 @click.option("--mine", is_flag=True, help="Only those that you submitted, hold or could claim.")
 @limit_option
@@ -71,7 +70,7 @@ def show(id: str) -> None:
     found = session().call("task_show", id=id)
     blocks = [_describe(found), *map(plain.render, found["history"])]
     if found["result"] and all(message["body"] != found["result"] for message in found["history"]):
-        blocks.append(f"Result:\n{_quoted(found['result'])}")
+        blocks.append(f"Result:\n{plain.quoted(found['result'])}")
     output.result(found, "\n".join(blocks))
 
 
@@ -111,7 +110,6 @@ def renew(**options: Any) -> None:
 @_takes_text
 def progress(text: str | None, file: str | None, **options: Any) -> None:
     """Add a note to the task's thread, without waking anyone."""
-    session()
     message = call_with(session(), "task_progress", body=read_body(text, file), **options)
     _report(message, f"Noted on {message['thread'][:12]}.")
 
@@ -143,8 +141,8 @@ def cancel(**options: Any) -> None:
 
 
 def _end(op: str, text: str | None, file: str | None, **options: Any) -> None:
-    session()
-    _report(call_with(session(), op, body=None if text is file is None else read_body(text, file), **options))
+    body = None if text is None and file is None else read_body(text, file)
+    _report(call_with(session(), op, body=body, **options))
 
 
 def _report(found: Json, text: str | None = None) -> None:
@@ -165,11 +163,9 @@ def _line(found: Json) -> str:
 
 
 def _describe(found: Json) -> str:
-    body = found["body"].removeprefix("\ufeff")
-    runtime = [f"  runtime: {found['runtime']!r}"] if found["runtime"] else []
-    subject = [] if body.lstrip().startswith(found["subject"].removesuffix("...")) else [found["subject"]]
-    return "\n".join([_line(found), *runtime, *(f"  subject: {text}" for text in subject), _quoted(body)])
-
-
-def _quoted(text: str) -> str:
-    return "\n".join(f"  | {line}" for line in plain.safe(text).rstrip("\n").split("\n"))
+    lines = [_line(found)]
+    if found["runtime"]:
+        lines.append(f"  runtime: {found['runtime']!r}")
+    if plain.has_own_subject(found):
+        lines.append(f"  subject: {found['subject']}")
+    return "\n".join([*lines, plain.quoted(found["body"].removeprefix("\ufeff"))])

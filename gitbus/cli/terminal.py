@@ -1,7 +1,6 @@
 """Styled output for a person at a terminal. Text that came from the bus enters only through `literal`."""
 
 import os
-import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
@@ -16,11 +15,6 @@ from gitbus import plain
 from gitbus.protocol import Json
 
 _NARROWEST = 20
-# What takes no room on a screen, except the joiners and selectors that emoji and some scripts need.
-_INVISIBLE = re.compile(
-    "[\xad\u034f\u061c\u115f\u1160\u180e\u200b\u200e\u200f\u2060-\u206f\u3164\ufe00-\ufe0d\ufeff\uffa0\ufff9-\ufffb"
-    "\ud800-\udfff\U0001d173-\U0001d17a\U000e0000-\U000e0fff]|[\u200c\u200d\ufe0e\ufe0f]{3,}"
-)
 
 
 @cache
@@ -34,13 +28,9 @@ def width() -> int:
     return max(_NARROWEST, console().width)
 
 
-def visible(text: str) -> str:
-    return _INVISIBLE.sub(lambda found: ascii(found[0])[1:-1], plain.safe(text))
-
-
 def literal(text: object, style: str = "") -> Text:
     """Never read as markup, and with nothing in it that a terminal would obey or hide."""
-    return Text(visible(str(text)), style)
+    return Text(plain.visible(str(text)), style)
 
 
 def row(text: Text) -> str:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from gitbus.errors import Refused
+from gitbus.errors import NeedsAttention, Refused
 from gitbus.protocol import Json
 
 from . import output
@@ -81,7 +81,7 @@ def import_(path: str, into: str, allow_secret: bool) -> None:
         f"Imported {added} of {total} into {name}.{known}{skipped} Read them: gitbus log {name}",
     )
     if session().warning:  # stored, but not pushed
-        click.get_current_context().exit(6)
+        click.get_current_context().exit(NeedsAttention.exit_code)
 
 
 def _read(path: Path) -> "Transcript":

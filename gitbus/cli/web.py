@@ -1,4 +1,4 @@
-"""web."""
+"""web: the page for a person."""
 
 import click
 

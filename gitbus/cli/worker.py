@@ -1,4 +1,4 @@
-"""worker."""
+"""worker: an agent that runs tasks unattended."""
 
 import os
 import signal

@@ -28,7 +28,7 @@ class _Item(NamedTuple):
 def loads(text: str, comments: bool = True) -> Any:
     """A file with nothing in it is an empty object."""
     if comments:
-        text = _TRAILING_COMMA.sub(lambda found: found[1] or found[2] or " ", _blanked(text))
+        text = _without_trailing_commas(_blanked(text))
     return json.loads(text) if text.strip() else {}
 
 
@@ -99,6 +99,10 @@ def _blanked(text: str) -> str:
     return _COMMENT.sub(lambda found: found[1] or re.sub(r"[^\n]", " ", found[0]), text)
 
 
+def _without_trailing_commas(plain: str) -> str:
+    return _TRAILING_COMMA.sub(lambda found: found[1] or found[2] or " ", plain)
+
+
 def _skip(plain: str, at: int) -> int:
     gap = _GAP.match(plain, at)
     assert gap
@@ -107,7 +111,7 @@ def _skip(plain: str, at: int) -> int:
 
 def _items(plain: str, opening: int) -> tuple[list[_Item], int]:
     """What a container holds, and where it closes."""
-    plain = _TRAILING_COMMA.sub(lambda found: found[1] or found[2] or " ", plain)
+    plain = _without_trailing_commas(plain)
     items: list[_Item] = []
     at = _skip(plain, opening + 1)
     while plain[at] not in "]}":

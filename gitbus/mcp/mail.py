@@ -21,7 +21,9 @@ Count = Annotated[int, Field(ge=0)]
 LONGEST_WAIT_S = 50.0
 # A cancelled wait leaves its thread blocked for this long at most.
 _WAIT_SLICE_S = 2.0
+# No more can fit in a result.
 _MOST_MESSAGES = 50
+# Kept free for the line that says what remains.
 _FOOTER_BYTES = 300
 
 
@@ -132,9 +134,7 @@ class Mail:
         draft["attach"] = [os.path.abspath(path) for path in attach or ()]
         stored = await self._door.run(ctx, lambda session: session.send([draft]))
         nobody = ", but nobody else is in that channel"
-        lines = [
-            f"{plain.short(m)} to {plain.address(m)}: {plain.state(m)}{nobody * (not m['recipients'])}" for m in stored
-        ]
+        lines = [plain.outcome(message) + ("" if message["recipients"] else nobody) for message in stored]
         return self._door.result(ctx, "\n".join(lines), {"messages": stored})
 
     def _hand_over(self, ctx: Ctx, found: Json, nothing: str, mark: bool) -> CallToolResult:

@@ -17,7 +17,6 @@ from gitbus.protocol import Json
 
 from .door import Door
 from .pages import Pages, http_status
-from .text import visible
 
 # Short, since a browser gives all tabs six connections between them and shutting down waits for each.
 _WAIT_S = 2.0
@@ -90,4 +89,4 @@ async def _fields(request: Request) -> dict[str, str]:
 
 def _failure(request: Request, error: Exception) -> Response:
     assert isinstance(error, Error)
-    return JSONResponse({"error": {"code": error.code, "message": visible(error.message)}}, http_status(error))
+    return JSONResponse({"error": {"code": error.code, "message": plain.visible(error.message)}}, http_status(error))

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from gitbus import plain
 from gitbus.protocol import Json
 
+# In pixels.
 _WIDTH = 400
 _NARROWEST_LANE = 100
 _TOP = 66

@@ -35,7 +35,7 @@ def environment(token: str) -> jinja2.Environment:
 
 
 def _visible(value: object) -> object:
-    return text.visible(value) if isinstance(value, str) and not isinstance(value, Markup) else value
+    return plain.visible(value) if isinstance(value, str) and not isinstance(value, Markup) else value
 
 
 def _duration(seconds: float) -> str:

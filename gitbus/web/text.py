@@ -10,12 +10,6 @@ from markupsafe import Markup
 
 from gitbus import plain
 
-# A terminal does not obey these, but a browser draws nothing for them while a model reads them.
-# Joiners and variation selectors are part of ordinary writing, except in runs.
-_INVISIBLE = re.compile(
-    "[\u00ad\u061c\u180e\u200b\u200e\u200f\u2060-\u2064\u206a-\u206f\ud800-\udfff\ufeff\ufff9-\ufffb"
-    "\U000e0000-\U000e0fff]|[\u200c\u200d\ufe00-\ufe0f]{3,}"
-)
 _SAFE_LINK = re.compile(r"https?://|mailto:", re.IGNORECASE)
 # Every row of a table is padded to its width, so a small body could make a huge page.
 _MOST_COLUMNS = 40
@@ -38,13 +32,9 @@ _PARSER = _Parser("js-default", {"html": False, "breaks": True, "maxNesting": 16
 _PARSER.disable(["image", "reference", "entity"])
 
 
-def visible(text: str) -> str:
-    return _INVISIBLE.sub(lambda found: ascii(found[0])[1:-1], plain.safe(text))
-
-
 @lru_cache(maxsize=256)
 def markdown(body: str) -> Markup:
-    source = visible(body.removeprefix("\ufeff"))
+    source = plain.visible(body.removeprefix("\ufeff"))
     as_typed = Markup("<pre>{}</pre>").format(source)
     if any(line.count("|") > _MOST_COLUMNS for line in source.split("\n")):
         return as_typed
