@@ -49,6 +49,7 @@ def test_two_agents_in_one_directory_get_no_mail_until_each_is_bound(solo, proje
     assert "claude-code session is now alice" in one.gitbus("bind", "Alice")
     two.gitbus("bind", "bob")
     solo.stop()
+    solo.run("daemon", "start")
     assert "| for bob" in two.fire("Stop") and "| for alice" in one.fire("Stop")
     assert who(one, GITBUS_AGENT="carol") == "alice"
     two.fire("SessionEnd", reason="clear")

@@ -58,16 +58,17 @@ def test_markdown_is_signed_by_the_importer_and_is_nobodys_mail(solo, scratch):
     assert eventually(lambda: Path("woken").exists() and Path("woken").read_text().split()) == [live.id]
 
 
-def test_importing_again_adds_only_what_is_new(pair):
+def test_importing_again_adds_only_what_is_new(world, pair):
     laptop, mini = pair
     Path("h.md").write_text(HANDOFF)
     bring(laptop, "h.md")
-    laptop.client().sync()
+    world.sync()
     Path("copy.md").write_bytes(("\ufeff" + HANDOFF.replace("\n", "\r\n\r\n")).encode())
     assert bring(mini, "copy.md", agent="bob")["imported"] == 0
     Path("h.md").write_text(HANDOFF + "---\n## [coder→planner]\nok\n")
     mini.stop()
     assert bring(mini, "h.md", agent="bob", env={"GITBUS_NO_DAEMON": "1"})["imported"] == 1
+    laptop.client().sync()
     assert bring(laptop, "h.md")["imported"] == 0
     assert [message["from"] for message in laptop.json("log")] == ["alice"] * 3 + ["bob"]
 
@@ -128,7 +129,6 @@ def test_every_problem_is_placed_before_anything_is_stored(solo):
     Path("box/3.json").write_text("[]")
     os.mkfifo("box/4.json")
     put("box/5.json", body="\ud800")
-    before = solo.tips()
     for path, places in {
         "h.md": ["h.md:2", "h.md:3", "h.md:4", "h.md:6"],
         "latin.md": ["latin.md:2"],
@@ -142,7 +142,7 @@ def test_every_problem_is_placed_before_anything_is_stored(solo):
     Path("secret.md").write_text(secret)
     assert bring(solo, "secret.md", exit=3)["error"]["code"] == "secret"
     assert "channel create" in bring(solo, "secret.md", into="dev", exit=3)["error"]["message"]
-    assert solo.tips() == before
+    assert solo.client().log() == []
     assert bring(solo, "secret.md", "--allow-secret")["imported"] == bring(solo, "secret.md")["existing"] == 1
 
 

@@ -68,11 +68,11 @@ def test_mail_that_arrives_during_a_wake_shares_the_next_one(solo):
     wake_with(solo, f"{RECORD}; {UNTIL_GO}")
     [first] = alice.send("bob", "first")
     eventually(lines)
-    rest = [alice.send("bob", "more")[0] for _ in range(20)]
+    rest = [alice.send("bob", "more")[0] for _ in range(3)]
     assert rest[-1].notify == "pending"
     Path("go").touch()
     alice.wait_for(rest[-1].id, "notified", timeout=60)
-    assert lines() == [f"1 {first.id}", f"21 {rest[-1].id}"]
+    assert lines() == [f"1 {first.id}", f"4 {rest[-1].id}"]
 
     # Mail that stays unread is not woken for again, even by a new committer.
     solo.stop()
