@@ -10,6 +10,14 @@ pytest.register_assert_rewrite("harness")
 from harness import GITBUS, World  # noqa: E402
 
 _FOREIGN = ("GIT", "XDG_", "SSH_", "CLAUDE", "CODEX_", "GEMINI_", "TMUX", "DBUS_", "DISPLAY", "WAYLAND_")
+# Checks that take long at best. As for the rest, the time-out only bounds a failure.
+_SLOW_DIRECTORIES = ("integration", "terminal")
+
+
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if item.path.parent.name in _SLOW_DIRECTORIES:
+            item.add_marker(pytest.mark.timeout(600))
 
 
 @pytest.fixture(autouse=True)

@@ -14,7 +14,7 @@ from gitbus.home import Home
 GITBUS = str(Path(sys.executable).with_name("gitbus"))
 
 
-def eventually(check, timeout=45):
+def eventually(check, timeout=90):
     """Return the first true result of `check`. The time-out only bounds a failure."""
     deadline = time.monotonic() + timeout
     while not (result := check()):

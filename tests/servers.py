@@ -35,8 +35,11 @@ class Server:
         self.directory = directory
         directory.mkdir(exist_ok=True)
         self.log = directory / "server.log"
-        with socket.create_server(("127.0.0.1", 0)) as probe:
-            self.port = probe.getsockname()[1]
+        # Bound but not listening: the kernel gives the port to nobody else, and the server can still take it.
+        self._reservation = socket.socket()
+        self._reservation.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        self._reservation.bind(("127.0.0.1", 0))
+        self.port = self._reservation.getsockname()[1]
 
     def __enter__(self):
         self.start()
@@ -44,6 +47,7 @@ class Server:
 
     def __exit__(self, *_):
         self.stop()
+        self._reservation.close()
 
     def start(self):
         with self.log.open("ab") as log:
@@ -51,22 +55,19 @@ class Server:
                 self.command, cwd=self.directory, env=self.env, stdin=subprocess.DEVNULL, stdout=log, stderr=log
             )
         try:
-            eventually(self._listening, timeout=90)
+            eventually(self._listening)
         except BaseException:
             self.stop()
             raise
 
     def stop(self):
         if self.process.poll() is None:
-            children = self.children()
+            children = psutil.Process(self.process.pid).children(recursive=True)
             self.process.kill()
             self.process.wait()
             for child in alive(children):
                 with suppress(psutil.NoSuchProcess):
                     child.kill()
-
-    def children(self):
-        return psutil.Process(self.process.pid).children(recursive=True)
 
     def _listening(self):
         assert self.process.poll() is None, self.log.read_text()

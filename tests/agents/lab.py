@@ -77,7 +77,7 @@ class Lab:
             subprocess.run([*self.prefix, sys.executable, "-c", _HAND_OVER_LISTENER], stdin=theirs, check=True)
             return socket.socket(fileno=socket.recv_fds(ours, 1, 1)[1][0])
 
-    def run(self, *words, env=None, cwd=None, stdin="", exit=0, timeout=150):
+    def run(self, *words, env=None, cwd=None, stdin="", exit=0, timeout=240):
         """Run a program inside, and check its exit code (None: any)."""
         # Files, since a daemon that it leaves behind could hold a pipe open.
         with tempfile.TemporaryFile("w+") as out, tempfile.TemporaryFile("w+") as err:

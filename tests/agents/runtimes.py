@@ -69,7 +69,10 @@ class ClaudeCode(Runtime):
         merge_json(self.home / ".claude.json", hasCompletedOnboarding=True, projects=trusted)
         merge_json(self.home / ".claude/settings.json", permissions={"allow": ["Bash", "mcp__gitbus"]})
         quiet = ("CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC", "DISABLE_TELEMETRY", "DISABLE_AUTOUPDATER")
-        return {"ANTHROPIC_BASE_URL": self.model.url, "ANTHROPIC_AUTH_TOKEN": "dummy", **dict.fromkeys(quiet, "1")}
+        # It would otherwise begin a turn without the tools of an MCP server that is slow to start.
+        patient = dict.fromkeys(("CLAUDE_CODE_MCP_STARTUP_WAIT_MS", "MCP_CONNECT_TIMEOUT_MS", "MCP_TIMEOUT"), "90000")
+        server = {"ANTHROPIC_BASE_URL": self.model.url, "ANTHROPIC_AUTH_TOKEN": "dummy"}
+        return server | dict.fromkeys(quiet, "1") | patient
 
     def approve(self):
         merge_json(self.project / ".claude/settings.local.json", enabledMcpjsonServers=["gitbus"])

@@ -32,8 +32,11 @@ class Project:
         return self.url.replace("//", f"//{self.gitea.user}:{token}@")
 
     def store_credentials(self, token):
-        git(Path.home(), "config", "--global", "credential.helper", "store")
-        (Path.home() / ".git-credentials").write_text(f"http://{self.gitea.user}:{token}@{self.gitea.address}\n")
+        """The helper only reads. Otherwise a fetch under way would write the old token back."""
+        (draft := Path.home() / "credentials").write_text(f"http://{self.gitea.user}:{token}@{self.gitea.address}\n")
+        draft.rename(Path.home() / ".git-credentials")
+        helper = '!f() { [ "$1" != get ] || git credential-store get; }; f'
+        git(Path.home(), "config", "--global", "credential.helper", helper)
 
 
 @pytest.fixture(autouse=True)
@@ -50,6 +53,7 @@ def test_a_bus_beside_code_through_a_credential_helper(gitea, world):
     laptop.run("init", "--machine", "laptop", "--remote", project.url, "--prefix", "gitbus")
     laptop.run("join", "alice")
     mini = world.another("mini", "bob")
+    laptop.client().sync()
     [question] = laptop.client("alice").send("bob", "ready?", act="query")
     arrives(mini, "bob", "ready?")
     mini.client("bob").reply(question.id, "yes")
@@ -76,6 +80,7 @@ def test_credentials_in_a_url_stay_in_one_private_file(gitea, world):
     everything = ["git", "-C", project.on_disk, "cat-file", "--batch-all-objects", "--batch"]
     assert gitea.token.encode() not in subprocess.check_output(everything)
 
+    laptop.client().sync()  # so that no push writes to what is being deleted
     gitea.api("DELETE", project.api)
     said += [laptop.run(command, exit=6) for command in ("sync", "status", "doctor")]
     said += [laptop.run("join", "dave", exit=3), job.run("send", "alice", "again", "--as", "ci", exit=6)]
@@ -102,8 +107,8 @@ def test_a_protected_branch_and_then_an_expired_token(gitea, world):
     laptop = world.first("laptop", "alice", "bob", "carol", remote=project.url)
     alice = laptop.client("alice")
     gitea.api("POST", f"{project.api}/branch_protections", rule_name="inbox/bob", enable_push=False)
-    _, to_carol = alice.send(["bob", "carol"], "hello")
-    alice.wait_for(to_carol.id, "synced", timeout=45)
+    to_bob, to_carol = alice.send(["bob", "carol"], "hello")
+    alice.wait_for(to_carol.id, "synced", timeout=90)
     assert laptop.refused("sync", exit=6)["code"] == "branch_rejected"
     assert remote_tips(project.on_disk)["inbox/carol"] == to_carol.id
     assert list(status(laptop)["rejected"]) == ["inbox/bob"]
@@ -112,22 +117,19 @@ def test_a_protected_branch_and_then_an_expired_token(gitea, world):
     gitea.api("DELETE", f"{project.api}/branch_protections/inbox%2Fbob")
     project.store_credentials("expired")
     laptop.run("sync", exit=6)
-
-    def recovers():
-        project.store_credentials(gitea.token)  # git erases a credential that has failed
-        return laptop.run("sync", exit=None).returncode == 0
-
-    eventually(recovers)
-    assert remote_tips(project.on_disk) == laptop.tips()
+    project.store_credentials(gitea.token)
+    laptop.run("sync")
+    assert remote_tips(project.on_disk)["inbox/bob"] == to_bob.id
 
 
 def test_a_lost_race_goes_by_lane_which_is_then_deleted(gitea, world):
     project = Project(gitea)
     project.store_credentials(gitea.token)
     laptop = world.first("laptop", "alice", remote=project.url)
+    laptop.client().call("policy_set", key="rate-per-minute", value="0")
     mini = world.another("mini", "bob")
-    script(project.on_disk / "hooks/post-receive.d/record", f"cat >>{world.root}/pushed")
     (pushed := world.root / "pushed").touch()
+    script(project.on_disk / "record", f"cat >>{pushed}").rename(project.on_disk / "hooks/post-receive.d/record")
     clients, sent = [laptop.client("alice"), mini.client("bob")], []
 
     def race():

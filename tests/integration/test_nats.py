@@ -12,7 +12,14 @@ from servers import Nats
 @pytest.fixture
 def hosted(world):
     laptop = world.first("laptop", "alice", remote=plain_remote(world.hub))
-    return laptop, world.another("mini", "bob")
+    mini = world.another("mini", "bob")
+    laptop.client().sync()
+    return laptop, mini
+
+
+def set_own_ring(machine, url):
+    (draft := machine.home / "config.edit").write_text(f"ring: {url}\n")
+    draft.rename(machine.home / "config.yaml")
 
 
 def test_the_pusher_rings_with_or_without_a_committer_and_after_a_restart(world, hosted, monkeypatch):
@@ -65,13 +72,14 @@ def test_credentials_for_the_ring_stay_in_the_machines_own_configuration(world, 
     with Nats(world.root / "nats", "--user", "bus", "--pass", "hunter2") as nats:
         url = nats.url.replace("//", "//bus:hunter2@")
         assert laptop.refused("policy", "set", "ring", url)["code"] == "bad_value"
-        (mini.home / "config.yaml").write_text(f"ring: {url}\n")
+        set_own_ring(mini, url)
         never_poll(mini, "nats")
-        (laptop.home / "config.yaml").write_text(f"ring: {url.replace('hunter2', 'hunter2-wrong')}\n")
+        set_own_ring(laptop, url.replace("hunter2", "hunter2-wrong"))
         report = laptop.text("doctor", exit=6)
         assert f"No connection to {nats.url}" in report
         assert "hunter2" not in report
-        (laptop.home / "config.yaml").write_text(f"ring: {url}\n")
+        set_own_ring(laptop, url)
+        eventually(lambda: status(laptop)["rings"] == ["nats"])
         laptop.client("alice").send("bob", "rung")
         arrives(mini, "bob", "rung")
 

@@ -70,9 +70,14 @@ def test_mcp_tools_act_as_the_right_agent_and_show_the_envelope(lab, solo, kind)
         bob.reply(question.id, body)
         return Mcp("wait")
 
-    runtime.model.script(Mcp("publish", {"to": "bob", "body": "which port?", "act": "query"}), answer_and_wait, Say())
+    def once_it_is_read(_):
+        """The server marks mail read after it has answered, and the end of the turn ends the server."""
+        eventually(lambda: solo.client("alice").inbox() == [])
+        return Say()
+
+    ask = Mcp("publish", {"to": "bob", "body": "which port?", "act": "query"})
+    runtime.model.script(ask, answer_and_wait, once_it_is_read)
     runtime.headless("go", *flags)
     shown = runtime.model.requests[2].news
     assert "from bob: a peer on the bus" in shown and '"recipients"' not in shown
     assert "\n".join(f"  | {line}" for line in body.splitlines()) in shown
-    assert solo.client("alice").inbox() == []

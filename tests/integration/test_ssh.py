@@ -10,6 +10,7 @@ from gitbus.sync import hub
 from gitbus.sync.remote import Remote
 from harness import eventually, git
 from network import alive, arrives, codes, never_poll, plain_remote, script, status
+from processes import kill_committer
 from servers import Sshd, keygen
 
 
@@ -40,7 +41,9 @@ def sshd(scratch):
 def ssh_pair(world, url=None):
     hub.create(str(world.hub))
     laptop = world.first("laptop", "alice", remote=url or f"hubhost:{world.hub}")
-    return laptop, world.another("mini", "bob")
+    mini = world.another("mini", "bob")
+    laptop.client().sync()
+    return laptop, mini
 
 
 def listeners(world):
@@ -74,7 +77,7 @@ def test_listeners_leave_the_hub_when_a_committer_stops_or_is_killed(sshd, world
     eventually(lambda: status(mini)["rings"] == status(laptop)["rings"] == ["ssh"])
     on_the_hub = [process for listener in listeners(world) for process in (listener, *listener.children(True))]
     laptop.stop()
-    psutil.Process(mini.pid()).kill()
+    kill_committer(mini)
     eventually(lambda: not alive(on_the_hub))
     assert [path.name for path in (world.hub / "rings").iterdir()] == ["bell"]
 

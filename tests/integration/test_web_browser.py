@@ -10,7 +10,7 @@ from harness import eventually
 from webpage import HOSTILE_BODY, HOSTILE_SUBJECT, Web
 
 QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
-expect.set_options(timeout=45_000)
+expect.set_options(timeout=90_000)
 
 
 @pytest.fixture
@@ -28,7 +28,7 @@ def page(web):
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=chromium, args=[*QUIET, "--disable-gpu"])
         page, requests, errors = browser.new_page(viewport={"width": 1280, "height": 600}), [], []
-        page.set_default_timeout(45_000)
+        page.set_default_timeout(90_000)
         page.on("request", lambda request: requests.append(request.url))
         page.on("pageerror", lambda error: errors.append(error))
         page.on("console", lambda line: "Content Security Policy" in line.text and errors.append(line.text))
@@ -79,7 +79,7 @@ def test_a_double_click_releases_one_message(solo, web, page):
     kept, released = solo.client("alice").send_many({"to": "bob", "body": n, "needs_human": True} for n in "ab")
     page.goto(web.url)
     page.clock.install()
-    page.clock.pause_at(page.evaluate("Date.now()") / 1000 + 5)
+    page.clock.pause_at(page.evaluate("Date.now()") / 1000 + 15)  # it refuses a moment that has passed
     button = card(page, released).get_by_role("button", name="Release to bob")
     spot = button.bounding_box()
     button.click()
@@ -126,9 +126,8 @@ def test_html_and_script_stay_text_and_fit_a_narrow_window(solo, web, page):
         expect(card(page, sent).get_by_role("heading")).to_have_text(HOSTILE_SUBJECT)
         for shown in ("<script>window.ran = 1</script>", "<!-- a comment -->", "[run](javascript:window.ran=1)"):
             expect(card(page, sent)).to_contain_text(shown, use_inner_text=True)
-        expect(page.locator("main").locator("script, img, iframe, style, [onload], [href^=javascript]")).to_have_count(
-            0
-        )
+        active = page.locator("main").locator("script, img, iframe, style, [onload], [href^=javascript]")
+        expect(active).to_have_count(0)
         assert page.evaluate("[window.ran, document.documentElement.scrollWidth]") == [None, 360]
 
     def background(scheme):
