@@ -4,11 +4,12 @@ import json
 import time
 import tracemalloc
 from collections import Counter
+from contextlib import suppress
 
 from hypothesis import HealthCheck, seed, settings
 from hypothesis import strategies as st
 
-from faults.rounds import SEED, chance, rounds
+from faults.rounds import SEED, chance, rounds, tally
 
 # Far above any honest parse of a megabyte, and far below a quadratic one. CPU time does not depend on load.
 MOST_CPU_S = 5
@@ -47,18 +48,18 @@ def damaged(data, count):
             new = random.choice([b"", random.randbytes(1), random.choice(_PIECES), data[other:][:40]])
             changed[at : at + random.choice((0, 1, 1, 30))] = new
         if changed != data:
+            tally["parsers: damaged inputs"] += 1
             yield bytes(changed)
 
 
 def flooded(data):
     """Copies with a long run of one thing inside: below the smallest limit on size, or near the largest."""
     random = chance(len(data))
-    for piece in _FLOODS * rounds(1, 10):
-        at, size = (
-            random.randrange(len(data) + 1),
-            random.choice(rounds([6000, 6000, 60_000], [6000, 60_000, 1_000_000])),
-        )
-        yield data[:at] + piece * (size // len(piece)) + data[at:]
+    for piece in _FLOODS:
+        for size in rounds([random.choice([6000, 6000, 60_000])], [6000, 6000, 6000, 60_000, 60_000, 1_000_000]):
+            at = random.randrange(len(data) + 1)
+            tally["parsers: floods"] += 1
+            yield data[:at] + piece * (size // len(piece)) + data[at:]
 
 
 def outcomes(parse, good, error, count):
@@ -81,13 +82,20 @@ def outcomes(parse, good, error, count):
     for data in damaged(good, count):
         attempt(data)
     for data in flooded(good):
-        tracemalloc.start()
-        try:
-            attempt(data)
-            assert tracemalloc.get_traced_memory()[1] < MOST_BYTES, data[:3000]
-        finally:
-            tracemalloc.stop()
+        attempt(data)
+        assert peak_bytes(parse, data, error) < MOST_BYTES, data[:3000]
     return found
+
+
+def peak_bytes(parse, data, error):
+    """In a run of its own, since tracing makes a parse several times slower."""
+    tracemalloc.start()
+    try:
+        with suppress(error):
+            parse(data)
+        return tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
 
 
 def encoded(document):

@@ -1,13 +1,11 @@
 """Kills at a chosen step, from outside: the committer in a forked child, and git under strace."""
 
-import contextlib
 import itertools
 import os
 import shlex
 import shutil
 import signal
 import sys
-import time
 import traceback
 from pathlib import Path
 
@@ -81,31 +79,3 @@ def killed_in_git(action, command, calls, number, children):
         os.environ["PATH"] = path
         git(home, "config", "--global", "--unset", "remote.bus.receivepack")
     return "SIGKILL" in log.read_text()
-
-
-def age_locks(root):
-    """As if two minutes had passed: a fresh lock may have a living owner, so nothing breaks it."""
-    for lock in root.glob("**/*.lock"):
-        with contextlib.suppress(FileNotFoundError):
-            os.utime(lock, (time.time() - 120,) * 2)
-
-
-class Snapshot:
-    """Some directories as they are now, to go back to. No committer may be running."""
-
-    def __init__(self, *directories):
-        self._copies = {path: path.with_name(f"{path.name}.saved") for path in directories}
-        self.take()
-
-    def take(self):
-        for path, copy in self._copies.items():
-            _replace(copy, path)
-
-    def restore(self):
-        for path, copy in self._copies.items():
-            _replace(path, copy)
-
-
-def _replace(target, source):
-    shutil.rmtree(target, ignore_errors=True)
-    shutil.copytree(source, target, ignore=shutil.ignore_patterns("*.sock"))

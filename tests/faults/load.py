@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
 import gitbus
+from faults.aftermath import wait_for_git
 from harness import eventually, git
 
 INBOXES = ("inbox/bob", "inbox/carol")
@@ -73,6 +74,7 @@ def more(acknowledged, count):
 
 
 def check_whole(repository):
+    wait_for_git()  # fsck stumbles if a repack removes a pack under it
     git(repository, "fsck", "--strict", "--no-dangling")
 
 
@@ -80,5 +82,5 @@ def check_stored_once(machine, acknowledged):
     stored = machine.git("rev-list", "--no-merges", "--ignore-missing", *INBOXES).split()
     assert sorted(stored) == sorted(acknowledged)
     assert sorted(message.id for message in machine.client().log()) == sorted(acknowledged)
-    machine.close()  # fsck stumbles if a repack removes a pack under it
+    machine.close()
     check_whole(machine.repository)

@@ -1,11 +1,14 @@
-"""How long the checks run, and where their chance comes from."""
+"""How long the checks run, where their chance comes from, and what they have done."""
 
 import os
 import random
+from collections import Counter
 
 SOAK = os.environ.get("GITBUS_SOAK") == "1"
 # Set in the environment, so that pytest's workers agree on it.
 SEED = int(os.environ.setdefault("GITBUS_SEED", str(random.randrange(10**6) if SOAK else 0)))
+# What the running test has done. The long form prints the sums.
+tally = Counter()
 
 
 def rounds(short, long):

@@ -78,6 +78,7 @@ def together(world):
     bob = mini.client("bob")
     bob.call("join", name="bob")
     promise("a registry change", dict.fromkeys([mini.repository, hub], (mini.tips()["registry"],)))
+    alice.sync()
     sent = ids(alice.send("bob", "across"))
     alice.sync()
     promise("a push", {here: sent, hub: sent})

@@ -6,9 +6,10 @@ from collections import Counter
 import pytest
 
 import gitbus
-from faults.killing import GIT_CALLS, Snapshot, age_locks, killed_in_git, steps_until_killed
+from faults.aftermath import Snapshot, age_locks
+from faults.killing import GIT_CALLS, killed_in_git, steps_until_killed
 from faults.load import check_whole
-from faults.rounds import SOAK, chance, some
+from faults.rounds import SOAK, chance, some, tally
 from gitbus.log.audit import audit
 from harness import bodies, git
 from network import remote_tips, unplugged
@@ -26,9 +27,12 @@ def each_crash(action, snapshot, short, *purpose):
     """Yields once for each step, with the disk as a kill there leaves it."""
     steps = steps_until_killed(action)
     assert len(steps) > 8 and any(step.startswith("os.rename") for step in steps), steps
-    for number in some(range(len(steps)), short, *purpose):
+    # A flush changes nothing that a kill can show. One that follows a rename is the moment before the index hears.
+    telling = [at for at, step in enumerate(steps) if step != "fsync" or steps[at - 1].startswith("os.rename")]
+    for number in some(telling, short, *purpose):
         snapshot.restore()
         print(f"killed before step {number} of {len(steps)}: {steps_until_killed(action, number)[-1]}")
+        tally["crashes: kills of the committer before a chosen step"] += 1
         yield number
 
 
@@ -147,3 +151,4 @@ def test_git_dies_on_either_side(scene, change):
                 age_locks(scene.world.root)
                 scene.recover(change, chance(change, kills))
     assert kills >= 3
+    tally["crashes: kills of git at a chosen system call"] += kills

@@ -9,9 +9,9 @@ from pathlib import Path
 import pytest
 
 import gitbus
+from faults.aftermath import age_locks, wait_for_git
 from faults.disk import STRACE, Disk, calls
-from faults.killing import age_locks
-from faults.rounds import SOAK, some
+from faults.rounds import SOAK, some, tally
 from harness import git
 
 AGENTS = {"laptop": "alice", "mini": "bob"}
@@ -95,3 +95,5 @@ def test_a_power_cut_at_any_moment(scratch, monkeypatch, name):
             check_kept(owed)
             if SOAK or (image is answer[1] and chapter in STARTED_AFTER):
                 check_carries_on(root, owed)
+                wait_for_git()
+            tally["power cuts: disks rebuilt from what had been flushed"] += 1

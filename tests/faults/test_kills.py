@@ -4,8 +4,10 @@ import time
 
 import pytest
 
+from faults.aftermath import age_locks
 from faults.load import check_stored_once, check_whole, load, more, persistently, repeating
-from faults.rounds import chance, rounds
+from faults.rounds import chance, rounds, tally
+from gitbus.log.audit import audit
 from processes import kill_committer
 
 
@@ -26,14 +28,16 @@ def test_random_kills_lose_and_double_nothing(world, pair, bus):
             more(acknowledged, 4)
             time.sleep(random.uniform(0, 0.1))
             kill_committer(random.choice([laptop, laptop, laptop, mini]))
-    print(f"{len(acknowledged)} messages were acknowledged, and {len(read)} read")
+            tally["kills: at random, under load"] += 1
+    tally["kills: messages acknowledged, none lost or doubled"] += len(acknowledged)
 
+    age_locks(world.root)
     world.sync()
     unread = [message.id for message in bob.inbox() + laptop.client("carol").inbox()]
     assert sorted([*unread, *read]) == sorted(acknowledged)
     for machine in pair:
-        assert machine.json("audit")["ok"]
         check_stored_once(machine, acknowledged)
+        assert audit(str(machine.repository), None)["findings"] == []
     check_whole(world.hub)
 
 
@@ -42,4 +46,5 @@ def test_stopping_under_load_loses_and_doubles_nothing(solo):
         for _ in range(rounds(2, 30)):
             more(acknowledged, 8)
             solo.stop()
+            tally["kills: orderly stops under load"] += 1
     check_stored_once(solo, acknowledged)

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from faults.rounds import SOAK
+from faults.rounds import SOAK, tally
 
 ROOT = Path(__file__).parents[2]
 JUDGE, FLUSHING = "test_judge.py", "faults/test_flushing.py::test_a_power_cut_at_any_moment"
@@ -89,3 +89,4 @@ def test_a_check_notices_the_loss_of(scratch, name):
     assert done.returncode == 1 and "1 failed" in done.stdout and "Timeout" not in done.stdout, done.stdout[-3000:]
     assert FLUSHING not in test or "a power cut in" in done.stdout, done.stdout[-3000:]
     print(next(line for line in done.stdout.splitlines() if line.startswith("E "))[:200])
+    tally["mutations: removed flushes and rules that turned a check red"] += 1

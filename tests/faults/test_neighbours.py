@@ -11,7 +11,7 @@ import pytest
 
 import gitbus
 from faults.load import check_stored_once, check_whole, load, more
-from faults.rounds import chance, rounds
+from faults.rounds import chance, rounds, tally
 from gitbus import protocol
 from gitbus.home import Home
 from harness import GITBUS, bodies, eventually, git
@@ -29,6 +29,7 @@ def test_git_gc_here_and_on_the_hub(world):
             for repository in (laptop.repository, world.hub):
                 more(acknowledged, 8)
                 git(repository, "gc", "--quiet", check=False)  # it may give way to a ref that is being moved
+                tally["neighbours: runs of git gc under load"] += 1
     laptop.client().sync()
     laptop.git("gc", "--quiet", check=False)
     acknowledged.append(laptop.client("alice").send("bob", "after")[0].id)
@@ -63,6 +64,7 @@ def test_few_descriptors(solo):
     assert not turned_away or turned_away[0].id == stored.id
     assert solo.pid() == committer.pid
     check_stored_once(solo, [*acknowledged, stored.id])
+    tally["neighbours: messages under ulimit -n 256"] += len(acknowledged)
 
 
 @contextlib.contextmanager
@@ -112,6 +114,7 @@ def test_a_full_disk(world, pair, scratch):
                     done = None
                 (home / "filler").unlink()
                 expected += change(key) if done is None else []
+                tally["neighbours: changes on a full disk"] += 1
         assert "disk_full" in refusals
         print(f"refused as {refusals}; the index's journal has {(home / 'index.sqlite-wal').stat().st_size} bytes")
         world.sync()

@@ -1,13 +1,12 @@
 """Whatever bytes a stored format is given, the result is a value or a typed error, within a budget."""
 
 import base64
-import tracemalloc
 import zlib
 from pathlib import Path
 
 import pytest
 
-from faults.fuzzing import encoded, outcomes
+from faults.fuzzing import encoded, outcomes, peak_bytes
 from faults.rounds import some
 from gitbus.errors import Refused
 from gitbus.format import Invalid, leases, message, objects, presence, records, sshsig, token
@@ -43,13 +42,9 @@ def test_no_change_to_a_commit_or_its_signature_is_accepted():
 def test_a_signature_of_many_lines_costs_little_more_than_its_size():
     commit = objects.make_commit(signer(ALICE), 1, objects.EMPTY_TREE, [], b"Subject\n").data
     padded = commit.replace(b"\n -----END", b"\n " * 500_000 + b"\n -----END")
-    tracemalloc.start()
-    try:
-        with pytest.raises(Invalid):
-            objects.verify_commit(padded)
-        assert tracemalloc.get_traced_memory()[1] < 4 * len(padded)
-    finally:
-        tracemalloc.stop()
+    with pytest.raises(Invalid):
+        objects.verify_commit(padded)
+    assert peak_bytes(objects.verify_commit, padded, Invalid) < 4 * len(padded)
 
 
 @pytest.mark.parametrize("body", ["Subject\n\nAn inline body.\n", "A body for the tree\0"], ids=["inline", "tree"])
@@ -75,10 +70,8 @@ def test_messages(body):
 
 def test_receipts_and_presence():
     text = records.receipts_text("receipts/mini", ID, [records.Mark("read", BOB.id, ID)] * 3)
-    assert set(outcomes(lambda data: records.decode_receipts(Trailers(data)), text, Invalid, 1000)) == {
-        None,
-        "malformed",
-    }
+    found = outcomes(lambda data: records.decode_receipts(Trailers(data)), text, Invalid, 1000)
+    assert set(found) == {None, "malformed"}
     text = presence.encode("receipts/mini", ID, presence.Presence(("codex",), {BOB.id: "busy", ALICE.id: "idle"}))
     assert set(outcomes(lambda data: presence.decode(Trailers(data)), text, Invalid, 1000)) == {None, "malformed"}
 

@@ -3,10 +3,10 @@
 import pytest
 
 import gitbus
-from faults.killing import Snapshot, age_locks
+from faults.aftermath import Snapshot, age_locks
 from faults.load import check_whole
-from faults.rounds import chance, rounds
-from harness import bodies
+from faults.rounds import chance, rounds, tally
+from harness import bodies, eventually
 from hooking import Session
 from network import remote_tips
 from processes import kill_committer
@@ -23,6 +23,7 @@ HARMS = {
 IRREPLACEABLE = {"bus-id", "machine-id", "config.yaml"}
 REPLACEABLE = {"index.sqlite", "index.sqlite-wal", "search.sqlite", "sessions.json", "sync.json"}
 REPLACEABLE |= {"mailboxes.json", "rate-limited.json", "committer.lock", "committer.log"}
+FILES = REPLACEABLE | IRREPLACEABLE
 HASH = "ab" * 20
 DEBRIS = [
     *(f"{name}.new" for name in (*IRREPLACEABLE, "sessions.json", "sync.json", "keys/0123")),
@@ -59,8 +60,9 @@ def lived_in(world, scratch, monkeypatch):
             alice.send("bob", "too many")
         alice.call("policy_set", key="rate-per-minute", value="0")
         alice.sync()
+        eventually(lambda: {path.name for path in laptop.home.iterdir() if path.is_file()} == FILES)
         kill_committer(laptop)
-    assert {path.name for path in laptop.home.iterdir() if path.is_file()} == REPLACEABLE | IRREPLACEABLE
+    age_locks(scratch)
     return laptop
 
 
@@ -94,6 +96,7 @@ def test_damage_to_any_replaceable_file(world, lived_in, scratch):
             path = lived_in.home / name
             path.write_bytes(HARMS[harm](path.read_bytes(), chance(number, name)))
         check_carries_on(world, lived_in, before)
+        tally["power cuts: homes with damaged files"] += 1
 
 
 @pytest.mark.parametrize("content", [b"", b"PACK\0\0\0\2\0"], ids=["empty", "cut short"])

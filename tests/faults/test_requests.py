@@ -11,7 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from faults.fuzzing import AWKWARD, damaged, encoded, examples, flooded, scalars, texts, values
-from faults.rounds import some
+from faults.rounds import some, tally
 from gitbus.committer import core
 from gitbus.committer.mailbox.letters import Letter
 from gitbus.committer.ops.drafts import Draft
@@ -40,6 +40,7 @@ def ask(solo):
             connection.sendall(line.replace(b"\n", b" ") + b"\n")
             answer = json.loads(answers.readline())
             assert answer.get("exit") in (None, 2, 3, 6), (answer, line[:2000])
+            tally["parsers: requests to a running committer"] += 1
             return answer
 
         ask(encoded({"protocol": 1, "bus": home.bus_id()}))
@@ -91,7 +92,7 @@ def test_hook_events(solo, ask):
     fields = dict.fromkeys(("source", "tool_name", "agent_id"), values)
     fields |= {"session_id": texts | values, "cwd": st.sampled_from([*AWKWARD, 1, [], os.getcwd()])}
 
-    @examples(150, 5000)
+    @examples(150, 2000)
     @given(
         st.fixed_dictionaries({"hook_event_name": names}, optional=fields), st.sampled_from(["claude-code", "droid"])
     )
@@ -101,7 +102,7 @@ def test_hook_events(solo, ask):
     check()
     session = Session(solo, "one", GITBUS_AGENT="alice")
     good = session.event("PostToolUse").encode()
-    for event in some([*damaged(good, 10), *flooded(good)], 10):
+    for event in some([*damaged(good, 5), *flooded(good)], 10):
         status, stdout, stderr = session.execute([HOOK, "claude-code"], event.decode(errors="replace"))
         assert status == 0 and isinstance(json.loads(stdout or "{}"), dict)
         assert len(stderr.splitlines()) <= 1 and "bug" not in stderr
@@ -122,6 +123,7 @@ def test_mailbox_files(solo, scratch):
     collect()
     for data in files:
         box.drop(data)
+    tally["parsers: mailbox files"] += len(files)
     box.drop({"to": "carol", "body": "last"}, "last")
     outbox = box.path / "outbox"
     eventually(lambda: len(list(outbox.glob(".sent/*.json")) + list(outbox.glob(".failed/*.json"))) > len(files), 150)

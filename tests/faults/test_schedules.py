@@ -1,7 +1,6 @@
 """Three real machines do everything at once, in an order that Hypothesis picks. The numbers are the promises'."""
 
 import sys
-from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -17,9 +16,9 @@ from hypothesis.stateful import (
 )
 
 import gitbus
-from faults.killing import Snapshot
+from faults.aftermath import Snapshot, age_locks
 from faults.load import check_whole
-from faults.rounds import SEED, chance, rounds
+from faults.rounds import SEED, chance, rounds, tally
 from forgery import Forger, codes, message_objects, stranger
 from gitbus.log.audit import audit
 from gitbus.store.index import delete_index
@@ -47,11 +46,11 @@ def link_of(machine):
 
 
 class Schedule(RuleBasedStateMachine):
-    def __init__(self, world, snapshot, tally):
+    def __init__(self, world, snapshot):
         super().__init__()
         world.close()
         snapshot.restore()
-        self.world, self.tally, self.forger = world, tally, Forger(world.hub)
+        self.world, self.forger = world, Forger(world.hub)
         self.machines = dict(zip(AGENTS, world.machines, strict=True))
         self.clients = {agent: machine.client(agent) for agent, machine in self.machines.items()}
         self.heal()
@@ -131,10 +130,12 @@ class Schedule(RuleBasedStateMachine):
     @rule(agent=agents, seconds=st.sampled_from([-DAY_S, -90, 90, DAY_S]))
     def skew_clock(self, agent, seconds):
         shift_clock(self.machines[agent], seconds)
+        age_locks(self.world.root)
 
     @rule(agent=agents, loses_index=st.booleans())
     def crash(self, agent, loses_index):
         kill_committer(self.machines[agent])
+        age_locks(self.world.root)
         if loses_index:  # 3
             delete_index(str(self.machines[agent].home / "index.sqlite"))
 
@@ -148,14 +149,8 @@ class Schedule(RuleBasedStateMachine):
         if present := [name for name in names if self.forger.tip(name)]:
             name = present[choice % len(present)]
             earlier = git(self.world.hub, "rev-parse", "-q", "--verify", f"{name}~{commits}", check=False)
-            git(
-                self.world.hub,
-                "update-ref",
-                *([] if earlier else ["-d"]),
-                f"refs/heads/{name}",
-                *earlier.split(),
-                check=False,
-            )
+            change = [f"refs/heads/{name}", earlier] if earlier else ["-d", f"refs/heads/{name}"]
+            git(self.world.hub, "update-ref", *change, check=False)
 
     @rule(ledger=st.sampled_from(["registry", "leases"]))
     def roll_back_a_ledger(self, ledger):
@@ -208,7 +203,7 @@ class Schedule(RuleBasedStateMachine):
 
     @invariant()
     def each_machine_shows_only_what_it_should(self):
-        self.tally["steps"] += 1
+        tally["schedules: steps"] += 1
         for agent, client in self.clients.items():
             transcript, unread = ids(client.log()), set(ids(client.inbox()))
             assert len(set(transcript)) == len(transcript) and self.seen[agent] <= set(transcript)  # 2
@@ -241,7 +236,8 @@ class Schedule(RuleBasedStateMachine):
             check_whole(machine.repository)
         if first:  # 7
             assert set(self.world.machines[-1].git("log", "--no-walk", "--format=%G?", *first).split()) == {"G"}
-        self.tally.update(schedules=1, messages=len(first), tasks=len(self.holders), forgeries=len(verdicts[0]))
+        counts = {"runs": 1, "messages": len(first), "tasks": len(self.holders), "forgeries": len(verdicts[0])}
+        tally.update({f"schedules: {what}": count for what, count in counts.items()})
 
 
 def three_machines(world):
@@ -260,9 +256,9 @@ def three_machines(world):
 
 @pytest.mark.parametrize("part", range(rounds(1, 4)))
 def test_the_seven_promises_hold_under_any_schedule(world, part):
-    snapshot, tally = three_machines(world), Counter()
+    snapshot = three_machines(world)
     run_state_machine_as_test(
-        seed(f"{SEED} {part}")(lambda: Schedule(world, snapshot, tally)),
+        seed(f"{SEED} {part}")(lambda: Schedule(world, snapshot)),
         settings=settings(
             max_examples=rounds(1, 5),
             stateful_step_count=rounds(30, 50),
@@ -273,5 +269,4 @@ def test_the_seven_promises_hold_under_any_schedule(world, part):
             suppress_health_check=list(HealthCheck),
         ),
     )
-    print(dict(tally))
-    assert tally["messages"]
+    assert tally["schedules: messages"]
