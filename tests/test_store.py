@@ -1,5 +1,6 @@
 """What the store writes, as stock git sees it."""
 
+import os
 import random
 
 import pytest
@@ -68,3 +69,18 @@ def test_a_ref_moves_after_git_has_packed_it_and_removed_its_directory(store):
     store.move_refs({"refs/heads/inbox/a": Move(first, second)})
 
     assert git(store.path, "rev-parse", "inbox/a") == second
+
+
+def test_git_may_pack_what_was_written_before_its_directory_is_flushed(store, monkeypatch):
+    [commit], ref, rename = commits(store, 1), "refs/heads/inbox/bob", os.rename
+
+    def rename_and_pack(source, target):
+        rename(source, target)
+        git(store.path, "gc", "--quiet")
+
+    monkeypatch.setattr(os, "rename", rename_and_pack)
+    store.set_ref(ref, commit)
+    assert not os.path.exists(f"{store.path}/refs/heads/inbox")
+    commits(store, 1)
+    assert not os.path.exists(f"{store.path}/objects/{commit[:2]}")
+    assert git(store.path, "rev-list", "--verify-objects", ref).split()[0] == commit

@@ -46,7 +46,12 @@ def moving(root: str, moves: Mapping[str, Move], current: Callable[[str], str | 
     finally:
         for path in locked:
             durable.remove(f"{path}.lock")
-    durable.flush_paths(directories)
+    try:
+        durable.flush_paths(directories)
+    except FileNotFoundError:  # some have been packed already, and their emptied directory removed
+        for directory in (root, *directories):
+            with contextlib.suppress(FileNotFoundError):
+                durable.flush_path(directory)
 
 
 def _lock(path: str, new: str) -> None:
@@ -64,7 +69,7 @@ def _lock(path: str, new: str) -> None:
 
 def clear_stale_locks(root: str) -> None:
     """Run by a new committer. An empty, fresh lock may belong to someone's `git gc`, so it stays."""
-    for lock in [*Path(root).glob("*.lock"), *Path(root, "refs").rglob("*.lock")]:
+    for lock in [*Path(root).glob("*.lock"), *(path for path in _files(f"{root}/refs") if path.suffix == ".lock")]:
         with contextlib.suppress(FileNotFoundError):
             found = lock.stat()
             ours = lock.name != "packed-refs.lock" and (found.st_size or "refs/remotes/" in str(lock))
@@ -76,8 +81,13 @@ def clear_stale_locks(root: str) -> None:
 
 def drop_unfinished(directory: str, exists: Callable[[str], bool]) -> None:
     """A power cut can leave a tracking ref empty, or ahead of its pack. Git would then fail every fetch."""
-    for ref in Path(directory).rglob("*"):
-        with contextlib.suppress(FileNotFoundError, IsADirectoryError):
+    for ref in _files(directory):
+        with contextlib.suppress(FileNotFoundError):
             target = ref.read_text(errors="replace").strip()
             if ref.suffix != ".lock" and not (COMMIT_ID.fullmatch(target) and exists(target)):
                 ref.unlink()
+
+
+def _files(directory: str) -> list[Path]:
+    """Unlike `Path.rglob`, this survives a `git gc` that removes a folder meanwhile."""
+    return [Path(folder, name) for folder, _, names in os.walk(directory) for name in names]

@@ -117,11 +117,22 @@ class Repository:
     def refs(self, prefix: str) -> dict[str, str]:
         """The refs under a prefix, by the rest of their names."""
         start = prefix.encode()
-        return {
-            name[len(start) :].decode(errors="replace"): str(target)
-            for ref in self._git.references.iterator()
-            if (name := ref.raw_name).startswith(start) and isinstance(target := ref.raw_target, pygit2.Oid)
-        }
+        while True:
+            packed = self._packed_refs_stamp()
+            found = {
+                name[len(start) :].decode(errors="replace"): str(target)
+                for ref in self._git.references.iterator()
+                if (name := ref.raw_name).startswith(start) and isinstance(target := ref.raw_target, pygit2.Oid)
+            }
+            # libgit2 reads packed refs before loose ones, so one that was packed meanwhile would show an old value.
+            if packed == self._packed_refs_stamp():
+                return found
+
+    def _packed_refs_stamp(self) -> tuple[int, int] | None:
+        with contextlib.suppress(FileNotFoundError):
+            found = os.stat(f"{self.path}/packed-refs")
+            return found.st_ino, found.st_mtime_ns
+        return None
 
     def moving_refs(self, moves: Mapping[str, Move]) -> contextlib.AbstractContextManager[None]:
         return refs.moving(self.path, moves, self.ref)
@@ -223,4 +234,7 @@ class Repository:
                     if not os.path.exists(draft):
                         raise
                     durable.make_directory(directory)
-        durable.flush_path(directory)
+        try:
+            durable.flush_path(directory)
+        except FileNotFoundError:  # a repack has pruned it already, so a pack holds it
+            self.flush_packs()
