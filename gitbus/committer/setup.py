@@ -22,8 +22,9 @@ from gitbus.store import durable, index, repository
 from gitbus.store.keys import Keys
 from gitbus.store.repository import HEADS, Repository
 from gitbus.sync import urls
+from gitbus.sync.failures import Unreachable
 from gitbus.sync.ledger_writer import Proposal, build_commit
-from gitbus.sync.remote import TRACKING, Remote, Unreachable
+from gitbus.sync.remote import TRACKING, Remote
 from gitbus.trust.registry import registry_ledger
 from gitbus_registry import changes, names
 from gitbus_registry.entries import Invite, Machine
@@ -152,11 +153,7 @@ def _fetch_registry(store: Repository, remote: Remote) -> None:
     try:
         remote.fetch_registry_to(TRACKING + REGISTRY)
     except Unreachable as error:
-        raise Refused(
-            "remote_unreachable",
-            f"Cannot fetch the bus from {remote.shown}: {str(error).rstrip('.')}. "
-            "If this machine reaches it another way, add: --remote URL",
-        ) from None
+        raise error.as_error(remote.shown, "If this machine reaches it another way, add: --remote URL") from None
     store.set_ref(HEADS + REGISTRY, store.ref(TRACKING + REGISTRY) or "")
 
 

@@ -8,7 +8,7 @@ import contextlib
 from gitbus.format import branches
 from gitbus.log import ledgers
 
-from .remote import Unreachable
+from .failures import Unreachable
 from .syncer import Syncer
 
 

@@ -18,9 +18,9 @@ from gitbus_registry.errors import RegistryError
 from gitbus_registry.state import State
 
 from . import candidates, git
+from .failures import Unreachable
 from .forks import Forks
 from .pace import Updates
-from .remote import Unreachable
 from .syncer import Syncer
 from .turns import Turns, growing, mostly_short
 
@@ -93,11 +93,11 @@ class LedgerWriter:
                 finally:
                     candidates.guard_keys(self._bus)
         except Unreachable as error:
+            url = self._syncer.shown_remote
             if error.in_doubt:
-                message = self._syncer.unreachable(error, "The change may have been made: repeat the command.")
-                raise NotStored("outcome_unknown", message) from None
-            message = self._syncer.unreachable(error, "Nothing changed, and mail still works.")
-            raise Refused("remote_unreachable", message) from None
+                advice = "The change may have been made: repeat the command. See: gitbus doctor"
+                raise NotStored("outcome_unknown", f"{error.explained(url)} {advice}") from None
+            raise error.as_error(url, "Nothing changed, and mail still works. See: gitbus doctor") from None
 
     def settle(self) -> None:
         """Finish a change whose outcome is unknown. Until then, the keys that it ends cannot sign."""

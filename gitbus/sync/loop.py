@@ -13,7 +13,8 @@ from gitbus.log.events import LEASES_CHANGED
 from gitbus_registry.errors import RegistryError
 
 from . import pace
-from .remote import Remote, Unreachable
+from .failures import Unreachable
+from .remote import Remote
 from .rings import Rings
 from .syncer import Syncer
 

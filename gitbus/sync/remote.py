@@ -12,7 +12,8 @@ from gitbus.format import branches
 from gitbus.store.repository import Repository
 from gitbus_notify.process import Outcome
 
-from . import git, urls
+from . import failures, git, urls
+from .failures import DiskFull, Unreachable
 
 NAME = "bus"
 TRACKING = f"refs/remotes/{NAME}/"
@@ -22,20 +23,10 @@ _STALE_LOCK_S = 2.0
 _MOST_REFS_PER_PUSH = 400
 # A glob, even for the ledgers, because git refuses to fetch a named branch that is missing.
 _PATTERNS = [*(f"{kind}/*" for kind in (*branches.CHANNEL_KINDS, branches.LANES)), *(f"{n}*" for n in branches.LEDGERS)]
-_PROGRESS = re.compile(r"(remote: )?((Enumerating|Counting|Compressing|Writing|Receiving|Resolving) |Delta |Total )")
-_NOISE = re.compile(r"hint:|To |From |error: failed to push|Please make sure|and the repository exists")
-_NO_DETAIL = "fatal: Could not read from remote repository."
 _RACE = re.compile(
     r"fetch first|non-fast-forward|failed to update ref|cannot lock ref|failed to lock|incorrect old value|"
     r"reference already exists|reference does not exist"
 )
-
-
-class Unreachable(Exception):
-    def __init__(self, reason: str, in_doubt: bool = False) -> None:
-        super().__init__(reason)
-        self.in_doubt = in_doubt  # a push was cut off after its data went out
-
 
 Result = Literal["taken", "raced", "rejected"]
 
@@ -120,13 +111,12 @@ class Remote:
                 previous = {" ": summary.partition("..")[0], "=": updates.get(branch)}.get(flag)
                 results[branch] = Answer("taken", previous=previous)
             elif not summary.startswith("[remote failure]"):
-                reason = f"{summary}: {_reason(outcome)}"
+                reason = f"{summary}: {failures.reason(outcome)}"
                 results[branch] = Answer("raced" if _RACE.search(summary) else "rejected", reason)
         if not results and "HTTP 413" in outcome.stderr:  # too large: a proxy refused it before git saw it
-            return dict.fromkeys(updates, Answer("rejected", _reason(outcome)))
+            return dict.fromkeys(updates, Answer("rejected", failures.reason(outcome)))
         if results.keys() != updates.keys():
-            in_doubt = any(_PROGRESS.match(line) for line in outcome.stderr.splitlines())
-            raise Unreachable(_reason(outcome), in_doubt)
+            raise Unreachable(failures.reason(outcome), in_doubt=failures.began_to_send(outcome))
         return results
 
     def _fetch(self, arguments: list[str], silence_s: float | None, unchecked: int = 0) -> None:
@@ -136,6 +126,9 @@ class Remote:
         if outcome.status:
             # A git that was killed may have left locks, which would fail every later fetch.
             self._clear_stale_locks()
+            if failures.ran_out_of_room(outcome):
+                self._clear_partial_packs()
+                raise DiskFull
         self._require(outcome)
         self.repository.flush_packs()
 
@@ -145,19 +138,13 @@ class Remote:
                 if abs(time.time() - lock.stat().st_mtime) > _STALE_LOCK_S:
                     lock.unlink()
 
+    def _clear_partial_packs(self) -> None:
+        """Git leaves them, and they would take the room that sends need. A repack that loses its own is run again."""
+        for partial in Path(self.repository.path, "objects/pack").glob("tmp_*"):
+            partial.unlink(missing_ok=True)
+
     @staticmethod
     def _require(outcome: Outcome) -> Outcome:
         if outcome.status or outcome.timed_out:
-            raise Unreachable(_reason(outcome))
+            raise Unreachable(failures.reason(outcome))
         return outcome
-
-
-def _reason(outcome: Outcome) -> str:
-    """What git and the host said, as one line that is safe to log and print."""
-    lines = [line.strip() for line in outcome.stderr.splitlines()]
-    lines = [line for line in lines if line and not _PROGRESS.match(line) and not _NOISE.match(line)]
-    lines = [line for line in lines if line != _NO_DETAIL] or lines
-    said = " ".join(line.removeprefix("fatal: ") for line in lines)
-    said = "".join(character if character.isprintable() else "?" for character in said)
-    reason = "it did not answer in time. " * outcome.timed_out + urls.without_credentials(said)[:600]
-    return reason.rstrip(". ") or f"git exited with status {outcome.status}"

@@ -20,9 +20,10 @@ from gitbus.log.bus import Bus
 from gitbus_registry.names import name_of
 
 from . import candidates, git, pace, signing
+from .failures import Unreachable
 from .health import Health
 from .pace import Planner, Updates
-from .remote import TRACKING, Remote, Result, Unreachable
+from .remote import TRACKING, Remote, Result
 
 _EXCHANGE_S = 60.0
 # A fetch of up to this many commits is taken in whole. A longer one goes on in short slices.
@@ -75,14 +76,14 @@ class Syncer:
         """Whether a caller waits for `exclusive`, or soon will. Python's locks are not fair, so the loop gives way."""
         return self._queued > 0 or time.monotonic() < self.reserved_until
 
-    def try_fetch(self, patience_s: float) -> str | None:
-        """Fetch if the remote answers soon. Returns the reason if it did not."""
+    def try_fetch(self, patience_s: float) -> Unreachable | None:
+        """Fetch if the remote answers soon. Returns the failure if it did not."""
         try:
             with self.exclusive(patience_s):
                 if self.remote:
                     self.fetch(patience_s)
         except Unreachable as error:
-            return str(error)
+            return error
         return None
 
     def fetch(self, silence_s: float | None = None) -> None:
@@ -220,11 +221,12 @@ class Syncer:
                 if self.remote:
                     self._exchange(fetch_first)
         except Unreachable as error:
-            raise NeedsAttention("sync_failed", self.unreachable(error, "Any unsynced mail is safe here.")) from None
+            message = f"{error.explained(self.shown_remote)} Any unsynced mail is safe here. See: gitbus doctor"
+            raise NeedsAttention("sync_failed", message) from None
 
-    def unreachable(self, error: Unreachable, consequence: str) -> str:
-        shown = self.remote.shown if self.remote else "the remote"
-        return f"Cannot reach {shown}: {str(error).rstrip('.')}. {consequence} See: gitbus doctor"
+    @property
+    def shown_remote(self) -> str:
+        return self.remote.shown if self.remote else "the remote"
 
     def _exchange(self, fetch_first: bool) -> None:
         settled: set[str] = set()

@@ -16,6 +16,7 @@ from gitbus.protocol import Json
 from gitbus.store.keys import Keys
 from gitbus.store.repository import Repository
 from gitbus.sync import git, hub, urls
+from gitbus.sync.failures import DiskFull
 from gitbus_registry.entries import KeyHolder
 from gitbus_registry.names import name_of
 
@@ -47,7 +48,7 @@ def doctor(call: Call) -> list[Json]:
         _STATUS: lambda call: iter(status.status(call)["findings"]),
     }
     found = {name: list(check(call)) for name, check in checks.items()}
-    if any(problem["code"] == "remote_unreachable" for problem in found["remote"]):  # say it once
+    if any(problem["code"] in ("remote_unreachable", "disk_full") for problem in found["remote"]):  # say it once
         found[_STATUS] = [problem for problem in found[_STATUS] if problem["code"] != "sync_failed"]
     return [{"check": name, "findings": findings} for name, findings in found.items()]
 
@@ -70,7 +71,11 @@ def _write(call: Call) -> Findings:
 def _disk(call: Call) -> Findings:
     free = shutil.disk_usage(call.bus.home.path).free
     if free < _LOW_DISK_BYTES:
-        yield finding("low_disk", f"Only {free >> 20} MiB is free.", f"Make room on the disk of {call.bus.home.path}.")
+        yield finding("low_disk", f"Only {free >> 20} MiB is free.", _make_room(call))
+
+
+def _make_room(call: Call) -> str:
+    return f"Make room on the disk of {call.bus.home.path}."
 
 
 def _keys(call: Call) -> Findings:
@@ -95,8 +100,11 @@ def _remote(call: Call) -> Findings:
     if (typed := os.environ.get(git.TIMEOUT_VARIABLE)) and not git.chosen_silence_s():
         message = f"{git.TIMEOUT_VARIABLE} is {typed[:40]!r}, so {git.DEFAULT_SILENCE_S:.0f} s applies."
         yield finding("bad_timeout", message, "Set it to a number of seconds, then: gitbus daemon stop")
-    if syncer.remote and (failure := syncer.try_fetch(git.network_silence_s())):
-        remedy = f"Make this work without a prompt: git ls-remote {shlex.quote(syncer.remote.shown)}"
+    failure = syncer.try_fetch(git.network_silence_s())
+    if isinstance(failure, DiskFull):
+        yield finding("disk_full", f"Cannot fetch: {failure}.", _make_room(call))
+    elif failure:
+        remedy = f"Make this work without a prompt: git ls-remote {shlex.quote(syncer.shown_remote)}"
         yield finding("remote_unreachable", f"Cannot fetch: {failure}.", remedy)
 
 

@@ -11,8 +11,9 @@ from gitbus.format.leases import REPAIR, Change
 from gitbus.log.bus import Bus
 from gitbus.protocol import Json
 from gitbus.sync import urls
+from gitbus.sync.failures import Unreachable
 from gitbus.sync.ledger_writer import Proposal
-from gitbus.sync.remote import Remote, Unreachable
+from gitbus.sync.remote import Remote
 from gitbus.trust.ledger import Record
 from gitbus.trust.registry import registry_ledger
 from gitbus_registry import repair as repair_rules
@@ -77,7 +78,7 @@ def attach(committer: "Committer", url: str, prefix: str, first_push: bool = Fal
         _check_fits(bus, remote)
     except Unreachable as error:
         hint = f"To make it: gitbus hub create {url}" if urls.local_path(url) else "Check it with: git ls-remote URL"
-        raise Refused("remote_unreachable", f"Cannot read {remote.shown}: {str(error).rstrip('.')}. {hint}") from None
+        raise error.as_error(remote.shown, hint) from None
     with syncer.exclusive():
         if not syncer.remote or (syncer.remote.url, syncer.remote.prefix) != (url, remote.prefix):
             syncer.forget_remote()

@@ -65,7 +65,7 @@ def _findings(call: Call, report: Json) -> list[Json]:
         found.append(finding("indexing", message, "To wait for it: gitbus sync"))
     if health.error:
         message = f"Sync is failing: {health.error.rstrip('.')}."
-        found.append(finding("sync_failed", message, "Once the remote is back: gitbus sync"))
+        found.append(finding("sync_failed", message, "Once that is put right: gitbus sync"))
     if (report["backlog_age"] or 0) > _OLD_BACKLOG_S + 2 * syncer.push_interval_s:
         waiting = f"{report['backlog']} unsynced, the oldest for {report['backlog_age']} s."
         found.append(finding("old_backlog", waiting, "Run: gitbus sync"))

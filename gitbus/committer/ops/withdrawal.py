@@ -4,7 +4,7 @@ from gitbus.errors import Refused
 from gitbus.log import leases, views
 from gitbus.log.batch import Batch
 from gitbus.sync import git
-from gitbus.sync.remote import Unreachable
+from gitbus.sync.failures import Unreachable
 
 from ..calls import BRIEF_FETCH_S, Call, operation
 

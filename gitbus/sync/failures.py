@@ -1,0 +1,66 @@
+"""Why a call to the remote failed, read from what git said."""
+
+import re
+
+from gitbus.errors import Error, NotStored, Refused
+from gitbus_notify.process import Outcome
+
+from . import urls
+
+_PROGRESS = re.compile(r"(remote: )?((Enumerating|Counting|Compressing|Writing|Receiving|Resolving) |Delta |Total )")
+_NOISE = re.compile(r"hint:|To |From |error: failed to push|Please make sure|and the repository exists")
+_NO_DETAIL = "fatal: Could not read from remote repository."
+_FROM_THE_HOST = ("remote:", "fatal: remote error:")
+# Git gives no cause when it cannot write a ref's lock.
+_NO_ROOM = re.compile(r"No space left on device|Disk quota exceeded|Out of diskspace|couldn't write '.*\.lock'")
+_LONGEST_REASON_CHARACTERS = 600
+
+
+class Unreachable(Exception):
+    """A call to the remote did not finish."""
+
+    def __init__(self, reason: str, in_doubt: bool = False) -> None:
+        super().__init__(reason)
+        self.in_doubt = in_doubt  # a push was cut off after its data went out
+
+    def explained(self, url: str) -> str:
+        return f"Cannot reach {url}: {self}."
+
+    def as_error(self, url: str, advice: str) -> Error:
+        """For a command that changed nothing."""
+        return Refused("remote_unreachable", f"{self.explained(url)} {advice}")
+
+
+class DiskFull(Unreachable):
+    """The remote answered, but this machine has no room for what it sent."""
+
+    def __init__(self) -> None:
+        super().__init__("the disk that holds the bus is full")
+
+    def explained(self, url: str) -> str:
+        return f"Cannot fetch from {url}: {self}."
+
+    def as_error(self, url: str, advice: str) -> Error:
+        return NotStored("disk_full", f"{self.explained(url)} Make room and try again.")
+
+
+def ran_out_of_room(fetch: Outcome) -> bool:
+    """Only a fetch can show this: in a push, the disk that fills is the remote's."""
+    return any(_NO_ROOM.search(line) for line in fetch.stderr.splitlines() if not line.startswith(_FROM_THE_HOST))
+
+
+def began_to_send(push: Outcome) -> bool:
+    return any(_PROGRESS.match(line) for line in push.stderr.splitlines())
+
+
+def reason(outcome: Outcome) -> str:
+    """What git and the host said, as one line that is safe to log and print. It has no final stop."""
+    lines = [line.strip() for line in outcome.stderr.splitlines()]
+    lines = [line for line in lines if line and not _PROGRESS.match(line) and not _NOISE.match(line)]
+    lines = [line for line in lines if line != _NO_DETAIL] or lines
+    said = " ".join(line.removeprefix("fatal: ") for line in lines)
+    said = "".join(character if character.isprintable() else "?" for character in said)
+    said = urls.without_credentials(said)[:_LONGEST_REASON_CHARACTERS]
+    if outcome.timed_out:
+        said = f"it did not answer in time. {said}"
+    return said.rstrip(". ") or f"git exited with status {outcome.status}"
