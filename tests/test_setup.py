@@ -97,6 +97,7 @@ def test_a_remote_is_attached_then_moved(world):
 def test_another_bus_is_refused(world):
     laptop, other = world.first("laptop"), world.first("other", remote=None)
     token = laptop.text("invite")
+    laptop.stop()
     before = git(world.hub, "for-each-ref")
     assert other.refused("remote", "set", world.hub)["code"] == "other_bus"
     assert other.json("status")["remote"] is None

@@ -1,7 +1,9 @@
 """Machines that race for one branch, and hosts that refuse some pushes or limit their number."""
 
 import itertools
+import os
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -64,6 +66,7 @@ def test_a_stale_lock_on_the_hub_is_reported_while_a_lane_carries_the_mail(world
     laptop, mini = pair
     (world.hub / "refs/heads/inbox").mkdir(exist_ok=True)
     (lock := world.hub / "refs/heads/inbox/bob.lock").touch()
+    os.utime(lock, 2 * (time.time() + 3600,))  # the hub clears a lock once it is a minute old
     [message] = laptop.client("alice").send("bob", "by lane")
     arrives(mini, "bob", "by lane")
     assert remote_tips(world.hub)["lanes/laptop/inbox/bob"] == message.id
@@ -157,6 +160,7 @@ def test_mail_held_back_by_the_budget_leaves_by_itself(world):
 def test_within_a_push_budget_mail_is_batched_and_receipts_ride_along(world):
     laptop, mini = hosted_pair(world)
     laptop.run("policy", "set", "pushes-per-minute", "1")
+    world.sync()
     alice, bob = laptop.client("alice"), mini.client("bob")
     pushes = record_pushes(world.hub)
     sent = [m.id for n in range(5) for m in alice.send_many(100 * [{"to": "bob", "body": f"batch {n}"}])]

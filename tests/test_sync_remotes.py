@@ -97,6 +97,7 @@ def test_the_users_own_hooks_and_repository_are_not_involved(world):
     laptop.run("hub", "create", world.hub)
     laptop.run("init", "--remote", world.hub)
     laptop.run("join", "alice")
+    laptop.run("sync")
     assert remote_tips(world.hub) == laptop.tips()
     assert remote_tips(project) == before
     assert not (world.root / "ran").exists()

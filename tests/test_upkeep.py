@@ -1,10 +1,13 @@
 """What keeps a large bus quick, and usable."""
 
+import glob
 import os
+
+import pytest
 
 from gitbus.committer import upkeep
 from gitbus.store.repository import Repository
-from gitbus.sync import git as sync_git
+from gitbus.sync.git import Patience
 from harness import eventually, git
 
 
@@ -22,16 +25,14 @@ def test_refs_are_packed_once_many_have_rested_and_mail_carries_on(solo):
     assert solo.git("rev-list", "inbox/bob").split() == [second.id, first.id]
 
 
-def test_a_large_transfer_may_be_silent_for_longer(tmp_path, monkeypatch):
-    git(tmp_path, "init", "-q", "--bare")
-
-    def transfer(objects, silent_s):
-        script = f"!echo 'Receiving objects: 100% ({objects}/{objects}), done.' >&2; sleep {silent_s}"
-        return sync_git.transfer(str(tmp_path), "-c", f"alias.receive={script}", "receive")
-
-    monkeypatch.setenv(sync_git.TIMEOUT_VARIABLE, "2")
-    assert transfer(1_000_000, 2.5).status == 0
-    assert transfer(3, 600).timed_out
+@pytest.mark.parametrize(("objects", "silent_s", "ended"), [(3, 19, False), (3, 21, True), (10**6, 200, False)])
+def test_a_large_transfer_may_be_silent_for_longer(objects, silent_s, ended):
+    now = 0
+    patience = Patience(0, lambda: now)
+    now += 15
+    patience.hear(f"Receiving objects: 100% ({objects}/{objects}), done.".encode())
+    now += silent_s
+    assert patience.has_run_out() == ended
 
 
 def test_a_hub_packs_its_refs_and_mail_carries_on(world, pair):
@@ -46,6 +47,6 @@ def test_a_hub_packs_its_refs_and_mail_carries_on(world, pair):
     for body in ("Before", "After"):
         laptop.client("alice").send("bob", body)
         world.sync()
-        eventually(lambda: not list(world.hub.glob("refs/heads/x/*")))
+        eventually(lambda: not glob.glob("refs/heads/x/*", root_dir=world.hub))
     assert len(git(world.hub, "for-each-ref", "refs/heads/x").splitlines()) == 60
     assert [message.body for message in mini.client("bob").inbox()] == ["Before", "After"]

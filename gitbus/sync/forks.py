@@ -33,7 +33,7 @@ class Forks:
         syncer, lane = self._syncer, branches.fork_lane(self._bus.machine.name, ledger)
         if ledger not in syncer.forks and lane not in syncer.theirs:
             return
-        with syncer.exclusive(), contextlib.suppress(Unreachable):  # the next fetch brings us back
+        with syncer.access.exclusive(), contextlib.suppress(Unreachable):  # the next fetch brings us back
             wanted = self._bus.ledger_tips()[ledger] if ledger in syncer.forks else None
             attempt = (syncer.remote, lane, wanted)
             if syncer.theirs.get(lane) == wanted or attempt in self._refused:

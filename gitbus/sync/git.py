@@ -83,21 +83,29 @@ def run(
     )
 
 
+class Patience:
+    """Git says nothing while it walks the objects that came, so many objects earn a longer silence."""
+
+    def __init__(self, objects: int, clock: Callable[[], float] = time.monotonic) -> None:
+        self._objects = objects
+        self._clock = clock
+        self._silence_s = network_silence_s()
+        self._heard_at = clock()
+
+    def hear(self, output: bytes) -> None:
+        self._heard_at = self._clock()
+        self._objects = max([self._objects, *map(int, _OBJECT_COUNT.findall(output))])
+
+    def has_run_out(self) -> bool:
+        return self._clock() - self._heard_at > self._silence_s + self._objects * _WALK_S
+
+
 def transfer(repository: str, *arguments: str, unchecked: int = 0) -> process.Outcome:
-    """A fetch or push. Git says nothing while it walks the objects that came, so many earn a longer silence.
-
-    `unchecked` objects are here already, and may have to be walked.
-    """
-    heard_at, objects, silence_s = time.monotonic(), unchecked, network_silence_s()
-
-    def heard(output: bytes) -> None:
-        nonlocal heard_at, objects
-        heard_at, objects = time.monotonic(), max([objects, *map(int, _OBJECT_COUNT.findall(output))])
-
-    def is_overdue() -> bool:
-        return time.monotonic() - heard_at > silence_s + objects * _WALK_S
-
-    return run(repository, *arguments, silence_s=_LONGEST_CALL_S, on_stderr=heard, cancelled=is_overdue)
+    """A fetch or push. `unchecked` objects are here already, and may have to be walked."""
+    patience = Patience(unchecked)
+    return run(
+        repository, *arguments, silence_s=_LONGEST_CALL_S, on_stderr=patience.hear, cancelled=patience.has_run_out
+    )
 
 
 def copy_blob(repository: str, blob: str, file: BinaryIO) -> str | None:

@@ -17,7 +17,7 @@ _MOST_INCIDENTS = 50
 class Health:
     def __init__(self, path: str) -> None:
         self._path = path
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()
         saved: dict[str, Any] = {}
         with contextlib.suppress(FileNotFoundError, ValueError):
             saved = json.loads(Path(path).read_bytes())
@@ -33,8 +33,14 @@ class Health:
 
     def pushing(self) -> None:
         """A kill during a push must leave it in doubt. The file then stays so, which spares later pushes a flush."""
-        self.push_in_doubt = True
-        if not self._doubt_saved:
+        with self._lock:  # another thread may be saving the old value
+            self.push_in_doubt = True
+            if not self._doubt_saved:
+                self.save()
+
+    def set_doubt(self, in_doubt: bool) -> None:
+        if in_doubt != self.push_in_doubt:
+            self.push_in_doubt = in_doubt
             self.save()
 
     def succeeded(self) -> None:
@@ -62,8 +68,8 @@ class Health:
         self.save()
 
     def save(self) -> None:
-        public = {name: value for name, value in vars(self).items() if not name.startswith("_")}
         # A full disk must not turn a report into a second failure.
         with self._lock, contextlib.suppress(OSError):
+            public = {name: value for name, value in vars(self).items() if not name.startswith("_")}
             durable.save(self._path, json.dumps(public).encode())
             self._doubt_saved = public["push_in_doubt"]

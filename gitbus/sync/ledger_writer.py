@@ -25,6 +25,8 @@ from .syncer import Syncer
 from .turns import Turns, growing, mostly_short
 
 _RACE_LIMIT_S = 90.0
+# Machines that lost the same race should not come back together.
+_MOST_JITTER_S = 0.03
 # An idle machine fetches at least this often, so its registry is no older.
 _FRESH_S = 25.0
 _CARRY_EVERY_S = 0.5
@@ -89,7 +91,7 @@ class LedgerWriter:
                     while not self._attempt(branch, decide, repairing):
                         if time.monotonic() > deadline:
                             raise Refused("contended", f"Other machines keep changing {branch} first. Try again.")
-                        time.sleep(random.uniform(0, 0.03))
+                        time.sleep(random.uniform(0, _MOST_JITTER_S))
                 finally:
                     candidates.guard_keys(self._bus)
         except Unreachable as error:
@@ -126,7 +128,7 @@ class LedgerWriter:
         """Hold the remote, once any pause is over. A caller that was queued may find that one has begun."""
         while True:
             time.sleep(self._turns[branch].wait_s(time.monotonic()))
-            with self._syncer.exclusive(3 * git.network_silence_s()):
+            with self._syncer.access.exclusive(3 * git.network_silence_s()):
                 if not self._turns[branch].wait_s(time.monotonic()):
                     yield
                     return
@@ -186,7 +188,7 @@ class LedgerWriter:
         mail = self._mail_to_carry(started) if branch == LEASES else {}
         candidates.propose(bus, branch, commit)
         try:
-            result, reason = syncer.push({**mail, branch: commit})[branch]
+            result, reason, _ = syncer.push({**mail, branch: commit})[branch]
         except Unreachable as error:
             if not error.in_doubt:
                 candidates.drop(bus, branch, commit)
@@ -197,7 +199,7 @@ class LedgerWriter:
         now = time.monotonic()
         if result == "taken" and branch == LEASES:
             # Time for the caller to hear of this change and ask for the next, which is longer on a slow machine.
-            syncer.reserved_until = now + min(now - started, _LONGEST_RESERVATION_S)
+            syncer.access.reserve(min(now - started, _LONGEST_RESERVATION_S))
         if result == "taken" and len(bus.state.machines_by_name) > 1:
             self._turns[branch].won(tip, commit, started, now)
         return result == "taken"

@@ -23,6 +23,9 @@ _FIRST_RETRY_S = 0.25
 _LONGEST_RETRY_S = 10.0
 # Unbounded, a steady sender would keep one core busy with git.
 _SHORTEST_PUSH_GAP_S = 0.02
+_GIVE_WAY_S = 0.005
+# Claims expire by the wall clock, which may jump.
+_LONGEST_SLEEP_S = 60.0
 
 
 class SyncLoop:
@@ -62,16 +65,16 @@ class SyncLoop:
     def _run(self) -> None:
         while not self._stopping:
             self._wake.clear()
-            if self._syncer.wanted:
-                time.sleep(0.005)
+            if self._syncer.access.wanted:
+                time.sleep(_GIVE_WAY_S)
                 continue
             again = self._retry_at if time.monotonic() < self._retry_at else self._step_or_back_off()
-            self._wake.wait(min(max(0, again - time.monotonic()), 60))
+            self._wake.wait(min(max(0, again - time.monotonic()), _LONGEST_SLEEP_S))
 
     def _step_or_back_off(self) -> float:
         try:
-            with self._syncer.exclusive():
-                return 0 if self._syncer.wanted else self._step()
+            with self._syncer.access.exclusive():
+                return 0 if self._syncer.access.wanted else self._step()
         except Unreachable:
             pass
         except (Error, RegistryError, OSError, sqlite3.Error) as error:
@@ -99,13 +102,12 @@ class SyncLoop:
         updates, again = syncer.plan()
         # After a failure, fetch first: it shows whether the remote is back, and what the last push did.
         if updates and time.monotonic() >= push_at and not (syncer.must_fetch and syncer.health.error):
-            results = syncer.push(updates)
-            lost = [name for name, pushed in results.items() if pushed.result == "raced"]
+            lost = [name for name, answer in syncer.push(updates).items() if answer.result == "raced"]
             self._divert_to_lanes({branches.lane(syncer.bus.machine.name, name) for name in lost} - updates.keys())
             self._retry_s = 0
         if self._rung or syncer.must_fetch or time.monotonic() >= self._poll_at(rings):
             self._rung = False
-            syncer.fetch()
+            syncer.fetch(routine=True)
             if not syncer.arrears.channels:  # some would wait for the whole history
                 self._do_chores()
             if not syncer.health.error:

@@ -1,15 +1,22 @@
-"""Fetching from and pushing to the remote. Fetch writes only tracking refs, and no push is ever forced."""
+"""Fetching from and pushing to the remote. Fetch writes only tracking refs, and no push is ever forced.
+
+Git reads every branch's tip several times in each call. Where the remote is a directory, and has many branches, git is
+shown only those that matter. Over a network that would take a second connection, which costs more than it saves.
+"""
 
 import contextlib
+import glob
+import os
 import re
+import shlex
 import time
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from functools import cached_property
 from pathlib import Path
 from typing import Literal, NamedTuple
 
 from gitbus.format import branches
-from gitbus.store.repository import Repository
+from gitbus.store.repository import HEADS, Repository
 from gitbus_notify.process import Outcome
 
 from . import failures, git, urls
@@ -18,11 +25,16 @@ from .failures import DiskFull, Unreachable
 NAME = "bus"
 TRACKING = f"refs/remotes/{NAME}/"
 
+# Git holds a ref's lock for milliseconds.
 _STALE_LOCK_S = 2.0
 # Command lines have a limit.
 _MOST_REFS_PER_PUSH = 400
-# A glob, even for the ledgers, because git refuses to fetch a named branch that is missing.
-_PATTERNS = [*(f"{kind}/*" for kind in (*branches.CHANNEL_KINDS, branches.LANES)), *(f"{n}*" for n in branches.LEDGERS)]
+# Up to this many branches add only a millisecond or two to a call.
+_FEW_BRANCHES = 50
+# Git has the last word on where the remote is and what it shows, and the user's configuration may change.
+_LONGEST_WITHOUT_GIT_S = 60.0
+# How the names of the bus's branches begin.
+_STEMS = (*(f"{kind}/" for kind in (*branches.CHANNEL_KINDS, branches.LANES)), *branches.LEDGERS)
 _RACE = re.compile(
     r"fetch first|non-fast-forward|failed to update ref|cannot lock ref|failed to lock|incorrect old value|"
     r"reference already exists|reference does not exist"
@@ -43,6 +55,7 @@ class Remote:
         self.url = url
         self.prefix = prefix
         self.shown = urls.without_credentials(url)
+        self._fetched_all_at = float("-inf")
 
     @classmethod
     def configured(cls, repository: Repository) -> "Remote | None":
@@ -63,6 +76,11 @@ class Remote:
         host = urls.host(self.resolved_url)
         return git.ssh_host_name(self.repository.path, host) if urls.is_ssh(self.resolved_url) else host
 
+    @cached_property
+    def directory(self) -> str | None:
+        """Where it is, if that is on a file system of this machine."""
+        return urls.local_path(self.resolved_url)
+
     def list_branches(self) -> list[str]:
         outcome = self._require(git.run(self.repository.path, "ls-remote", "--heads", "--", self.url))
         return [line.partition("\trefs/heads/")[2] for line in outcome.stdout.splitlines()]
@@ -71,12 +89,29 @@ class Remote:
         """Fetch the registry alone. It works before this remote is saved."""
         self._fetch(["--", self.url, f"+refs/heads/{self.prefix}{branches.REGISTRY}:{ref}"], None)
 
-    def fetch(self, silence_s: float | None = None, first: bool = False) -> None:
-        """`first`: no mail has been fetched yet, though a fetch that was cut off may have left all of it here."""
-        refspecs = [f"+refs/heads/{self.prefix}{pattern}:{TRACKING}{pattern}" for pattern in _PATTERNS]
-        self._fetch(["--prune", NAME, *refspecs], silence_s, self.repository.packed_count() if first else 0)
+    def fetch(self, known: Mapping[str, str], silence_s: float | None = None) -> dict[str, str]:
+        """Fetch every branch, and return their tips. `known` are the tips as last seen."""
+        # A first fetch that was cut off may have left all the mail here, for git to walk in silence.
+        unchecked = 0 if any(map(branches.channel_of, known)) else self.repository.packed_count()
+        self._fetch(self._beginning_with(_STEMS), silence_s, unchecked)
+        self._fetched_all_at = time.monotonic()
+        return self.repository.refs(TRACKING)
 
-    def push(self, updates: Mapping[str, str | None]) -> dict[str, Answer]:
+    def fetch_changes(self, known: Mapping[str, str]) -> dict[str, str]:
+        """As `fetch`, but a remote that can be read directly is first compared with `known`, which often spares git."""
+        tips = self._read_tips()
+        if tips is None or time.monotonic() - self._fetched_all_at > _LONGEST_WITHOUT_GIT_S:
+            return self.fetch(known)
+        changed = {name for name, _ in tips.items() ^ known.items()}
+        if not changed:
+            return tips
+        if not (len(changed) <= _FEW_BRANCHES < len(known) and all(map(branches.is_channel, changed))):
+            return self.fetch(known)
+        self._fetch(self._beginning_with(changed), None)
+        fetched = {**known, **{name: self.repository.ref(TRACKING + name) for name in changed}}
+        return {name: tip for name, tip in fetched.items() if tip}
+
+    def push(self, updates: Mapping[str, str | None], known: Mapping[str, str]) -> dict[str, Answer]:
         """Set each branch to a commit, or delete it.
 
         A hook or one bad object fails a whole push, so it is halved until the culprit stands alone.
@@ -84,24 +119,45 @@ class Remote:
         results: dict[str, Answer] = {}
         suspects = list(updates)
         if len(updates) <= _MOST_REFS_PER_PUSH:
-            results = self._push_together(updates)
+            results = self._push_together(updates, narrowly=len(updates) <= _FEW_BRANCHES < len(known))
             suspects = [name for name, answer in results.items() if answer.result == "rejected"]
         if len(suspects) > 1:
             for half in (suspects[::2], suspects[1::2]):
                 try:
-                    results |= self.push({name: updates[name] for name in half})
+                    results |= self.push({name: updates[name] for name in half}, known)
                 except Unreachable as error:
                     raise Unreachable(str(error), in_doubt=True) from None
         return results
 
-    def _push_together(self, updates: Mapping[str, str | None]) -> dict[str, Answer]:
+    def _read_tips(self) -> dict[str, str] | None:
+        """None unless the remote is a directory that libgit2 can read."""
+        if not self.directory:
+            return None
+        try:
+            tips = Repository(self.directory).refs(HEADS + self.prefix)
+        except Exception:  # git may manage, or will say what is wrong
+            return None
+        return {name: tip for name, tip in tips.items() if name.startswith(_STEMS)}
+
+    def _beginning_with(self, stems: Iterable[str]) -> list[str]:
+        """Globs, even for whole names, because git refuses to fetch a named branch that is missing."""
+        return ["--prune", NAME, *(f"+{HEADS}{self.prefix}{stem}*:{TRACKING}{stem}*" for stem in stems)]
+
+    def _receiver_that_shows_only(self, pushed: Iterable[str]) -> str:
+        """Ledgers, lanes and a lane's channel stay on show, or their history would be sent and checked again."""
+        shown = {*branches.LEDGERS, branches.LANES, *(branches.channel_of(name) or name for name in pushed)}
+        rules = ["refs", *(f"!{HEADS}{self.prefix}{name}" for name in shown)]
+        return shlex.join(["git", *(w for rule in rules for w in ("-c", f"receive.hideRefs={rule}")), "receive-pack"])
+
+    def _push_together(self, updates: Mapping[str, str | None], narrowly: bool) -> dict[str, Answer]:
+        receiver = [f"--receive-pack={self._receiver_that_shows_only(updates)}"] if narrowly and self.directory else []
         heads = f"refs/heads/{self.prefix}"
         outcome = git.transfer(
             self.repository.path,
             # With a fetch refspec, git moves the tracking ref of each branch that the remote takes.
             *("-c", f"remote.{NAME}.fetch=+{heads}*:{TRACKING}*"),
             *("-c", "core.abbrev=40"),
-            *("push", "--porcelain", "--progress", "--no-verify", "--recurse-submodules=no", NAME),
+            *("push", "--porcelain", "--progress", "--no-verify", "--recurse-submodules=no", *receiver, NAME),
             *(f"{commit or ''}:{heads}{branch}" for branch, commit in updates.items()),
         )
         results = {}
@@ -133,10 +189,11 @@ class Remote:
         self.repository.flush_packs()
 
     def _clear_stale_locks(self) -> None:
-        for lock in Path(self.repository.path, TRACKING).rglob("*.lock"):
+        # Packing refs removes directories meanwhile, which `Path.rglob` would not survive.
+        for lock in glob.glob(f"{glob.escape(self.repository.path)}/{TRACKING}**/*.lock", recursive=True):
             with contextlib.suppress(FileNotFoundError):
-                if abs(time.time() - lock.stat().st_mtime) > _STALE_LOCK_S:
-                    lock.unlink()
+                if abs(time.time() - os.path.getmtime(lock)) > _STALE_LOCK_S:
+                    os.unlink(lock)
 
     def _clear_partial_packs(self) -> None:
         """Git leaves them, and they would take the room that sends need. A repack that loses its own is run again."""

@@ -35,10 +35,9 @@ class Rings:
 
             self.all.append(nats := NatsRing(nats_url, bus_id, on_ring))
             self.announce = nats.announce
-        url = remote.resolved_url
-        if path := urls.local_path(url):
-            self.all.append(FileRing(os.path.join(path, hub.RINGS), on_ring))
-        elif urls.is_ssh(url) and remote.host not in hub.HOSTS_WITHOUT_HOOKS:
+        if remote.directory:
+            self.all.append(FileRing(os.path.join(remote.directory, hub.RINGS), on_ring))
+        elif urls.is_ssh(remote.resolved_url) and remote.host not in hub.HOSTS_WITHOUT_HOOKS:
             self.all.append(SshRing(remote, on_ring))
 
     @property

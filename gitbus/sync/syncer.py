@@ -1,17 +1,14 @@
-"""One exchange with the remote at a time: fetch and take in, or push and note the outcome.
+"""What this machine knows of the remote: fetch and take in, or push and note the outcome. Callers hold `access`.
 
 Unless it is in arrears, a local channel contains everything that was fetched for it. So whenever the remote's tip
 differs from ours, an ordinary push is enough, whether the remote is behind or has lost history.
 """
 
-import random
-import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from typing import NamedTuple
 
-from gitbus.errors import NeedsAttention, Refused
+from gitbus.errors import Refused
 from gitbus.format import branches
 from gitbus.log import intake, leases, ledgers
 from gitbus.log.arrears import Arrears
@@ -19,81 +16,60 @@ from gitbus.log.batch import NO_BRANCH, Branch
 from gitbus.log.bus import Bus
 from gitbus_registry.names import name_of
 
-from . import candidates, git, pace, signing
+from . import candidates, exchange, pace, signing
+from .access import Access
 from .failures import Unreachable
 from .health import Health
 from .pace import Planner, Updates
-from .remote import TRACKING, Remote, Result
+from .remote import TRACKING, Answer, Remote
 
-_EXCHANGE_S = 60.0
 # A fetch of up to this many commits is taken in whole. A longer one goes on in short slices.
 _FIRST_SLICE_COMMITS = 2000
 _SLICE_COMMITS = 250
 
 
-class Pushed(NamedTuple):
-    result: Result
-    reason: str
-
-
 class Syncer:
     def __init__(self, bus: Bus) -> None:
         self.bus = bus
+        self.access = Access()
         self.health = Health(bus.home.file("sync.json"))
         self.planner = Planner(name_of(bus.machine_id))
         self.remote = Remote.configured(bus.repository)
         self.theirs = bus.repository.refs(TRACKING)
         self.forks: dict[str, str] = {}  # ledger to the remote's tip, where that does not follow from ours
-        self.fetched_at = self.pushed_at = self.reserved_until = float("-inf")
+        self.fetched_at = self.pushed_at = float("-inf")
         self.active_at = time.monotonic()
         self.must_fetch = False
         self.announce: Callable[[], None] = self._announce_once
         self.arrears = Arrears(bus)
         self.in_slices = False  # set where a loop will come back for the rest of a long history
-        self._followed_up = False
-        self._lock = threading.RLock()
-        self._queued = 0
-        self._queue_lock = threading.Lock()
+        self._followed_up = False  # whether all that follows from `theirs` is done, receipts included
         candidates.guard_keys(bus)
 
-    @contextmanager
-    def exclusive(self, patience_s: float | None = None) -> Iterator[None]:
-        """Hold the connection to the remote. Raises Unreachable if a call in progress keeps it."""
-        with self._queue_lock:
-            self._queued += 1
-        got = self._lock.acquire(timeout=-1 if patience_s is None else patience_s)
-        with self._queue_lock:
-            self._queued -= 1
-        if not got:
-            raise Unreachable("an earlier call to it is still waiting for an answer")
-        try:
-            yield
-        finally:
-            self._lock.release()
-
     @property
-    def wanted(self) -> bool:
-        """Whether a caller waits for `exclusive`, or soon will. Python's locks are not fair, so the loop gives way."""
-        return self._queued > 0 or time.monotonic() < self.reserved_until
+    def shown_remote(self) -> str:
+        return self.remote.shown if self.remote else "the remote"
 
     def try_fetch(self, patience_s: float) -> Unreachable | None:
         """Fetch if the remote answers soon. Returns the failure if it did not."""
         try:
-            with self.exclusive(patience_s):
+            with self.access.exclusive(patience_s):
                 if self.remote:
                     self.fetch(patience_s)
         except Unreachable as error:
             return error
         return None
 
-    def fetch(self, silence_s: float | None = None) -> None:
+    def fetch(self, silence_s: float | None = None, routine: bool = False) -> None:
+        """A `routine` fetch is one of a series, so it may leave to the next what arrives while it runs."""
         assert self.remote
+        routine = routine and not (self.must_fetch or self.health.error)
         started, began, self.must_fetch = time.monotonic(), time.time(), True
         with self._noting_failure():
-            self.remote.fetch(silence_s, first=not any(map(branches.channel_of, self.theirs)))
-        self.take_in(self.bus.repository.refs(TRACKING))
+            theirs = self.remote.fetch_changes(self.theirs) if routine else self.remote.fetch(self.theirs, silence_s)
+        self.take_in(theirs)
         self.fetched_at, self.health.fetch_began, self.must_fetch = started, began, False
-        self._doubt(False)
+        self.health.set_doubt(False)
         if self.unsynced_branches() <= self.health.rejected.keys():  # otherwise it may be pushing that fails
             self.health.succeeded()
 
@@ -128,7 +104,7 @@ class Syncer:
         self.theirs, self.arrears, self.forks, self.health.rejected = {}, Arrears(self.bus), {}, {}
         self.planner = Planner(name_of(self.bus.machine_id))
         with self.bus.batch():
-            self.bus.db.execute("UPDATE commits SET synced = 0")
+            self.bus.db.execute("UPDATE commits SET synced = 0 WHERE synced = 1")
 
     def catch_up(self, whole: bool = True) -> None:
         """Take in what the tracking refs already hold, as after a rebuild or a crash during a fetch."""
@@ -137,7 +113,7 @@ class Syncer:
 
     def reindex(self) -> None:
         """Local mail carries on. Sync, ledger changes and withdrawals wait."""
-        with self.exclusive():
+        with self.access.exclusive():
             channels = ((branches.channel_of(name), tip) for name, tip in self.theirs.items())
             self.bus.rebuild_aside((channel, tip) for channel, tip in channels if channel)
             self.catch_up()
@@ -167,43 +143,27 @@ class Syncer:
     def push_interval_s(self) -> float:
         return pace.push_interval_s(self.bus.state, self.remote.host) if self.remote else 0.0
 
-    def push(self, updates: Updates) -> dict[str, Pushed]:
+    def push(self, updates: Updates) -> dict[str, Answer]:
         assert self.remote
         was_in_doubt = self.health.push_in_doubt
         self.pushed_at = time.monotonic()
         self.health.pushing()
         try:
             with self._noting_failure():
-                answers = self.remote.push(updates)
+                answers = self.remote.push(updates, self.theirs)
         except Unreachable as error:
             self.must_fetch, self.health.push_in_doubt = True, was_in_doubt
-            self._doubt(was_in_doubt or error.in_doubt)
+            self.health.set_doubt(was_in_doubt or error.in_doubt)
             raise
         self.health.push_in_doubt = was_in_doubt
-        results, theirs, now = {}, dict(self.theirs), time.monotonic()
-        for name, (result, reason, previous) in answers.items():
-            commit = updates[name]
-            if result == "raced" and not self.planner.raced(name, theirs.get(name), now):
-                result = "rejected"
-            results[name] = Pushed(result, reason)
-            if result == "taken":
-                self.planner.taken(name)
-                self._report_if_lost(name, previous)  # this push has refilled it, so no fetch will notice
-                theirs.pop(name, None)
-                theirs.update({name: commit} if commit else {})
-            elif result == "raced":
-                self.must_fetch = True
-            else:
-                self.planner.rejected(name, now)
-            if result != "taken" and commit:
-                candidates.drop(self.bus, name, commit)
-            # Some hosts allow no deletions. A spent lane there does no harm.
-            self.health.set_rejected(name, reason if result == "rejected" and commit else None)
+        answers = {name: self._note_answer(name, updates[name], answer) for name, answer in answers.items()}
+        taken = {name: updates[name] for name, answer in answers.items() if answer.result == "taken"}
+        theirs = {name: tip for name, tip in {**self.theirs, **taken}.items() if tip}
         if theirs != self.theirs:
             self.announce()
         self.take_in(theirs)
         self.health.succeeded()
-        return results
+        return answers
 
     def ring_url(self) -> str | None:
         """The NATS server, if any. This machine's own setting may carry credentials, and comes first."""
@@ -212,52 +172,25 @@ class Syncer:
 
     def exchange(self, fetch_first: bool = True) -> None:
         """Fetch, then push until the remote's own branches hold all that we had. Raises NeedsAttention."""
-        while self.arrears.channels and self.bus.is_member:  # others may need the remote meanwhile
-            with self.exclusive():
-                self.catch_up(whole=False)
-            time.sleep(0.02)
-        try:
-            with self.exclusive():
-                if self.remote:
-                    self._exchange(fetch_first)
-        except Unreachable as error:
-            message = f"{error.explained(self.shown_remote)} Any unsynced mail is safe here. See: gitbus doctor"
-            raise NeedsAttention("sync_failed", message) from None
+        exchange.run(self, fetch_first)
 
-    @property
-    def shown_remote(self) -> str:
-        return self.remote.shown if self.remote else "the remote"
-
-    def _exchange(self, fetch_first: bool) -> None:
-        settled: set[str] = set()
-        if fetch_first:
-            self.fetch()
-            self.catch_up()
-        deadline = time.monotonic() + max(_EXCHANGE_S, git.network_silence_s())
-        while True:
-            self.catch_up()
-            settling = bool(candidates.unsettled(self.bus))
-            updates = {name: tip for name, tip in self.plan(at_once=True)[0].items() if name not in settled}
-            if not updates:
-                break
-            if time.monotonic() > deadline:
-                raise NeedsAttention("sync_failed", "Other machines keep winning the race. Run it again: gitbus sync")
-            results = self.push(updates)
-            # A lane that was pushed comes up once more, to be deleted.
-            done = {name for name, pushed in results.items() if pushed.result != "raced" and not settling}
-            settled |= {name for name in done if not (self.theirs.get(name) == updates[name] and "lanes/" in name)}
-            if self.must_fetch:
-                time.sleep(random.uniform(0, 0.1))
-                self.fetch()
-        self.health.succeeded()
-        if not self.bus.is_member:
-            raise NeedsAttention("revoked", "This machine has been revoked, and no longer syncs.")
-        for name, reason in self.health.rejected.items():
-            raise NeedsAttention("branch_rejected", f"The remote refuses {name}: {reason}. See: gitbus status")
-        for name in self.forks:
-            raise NeedsAttention(
-                "ledger_forked", f"Mail is synced, but {name} has forked. An admin runs: gitbus repair"
-            )
+    def _note_answer(self, branch: str, commit: str | None, answer: Answer) -> Answer:
+        """Returns the answer as it should count: a race that nobody ever wins is a rejection."""
+        now = time.monotonic()
+        if answer.result == "raced" and not self.planner.raced(branch, self.theirs.get(branch), now):
+            answer = answer._replace(result="rejected")
+        if answer.result == "taken":
+            self.planner.taken(branch)
+            self._report_if_lost(branch, answer.previous)  # this push has refilled it, so no fetch will notice
+        elif answer.result == "raced":
+            self.must_fetch = True
+        else:
+            self.planner.rejected(branch, now)
+        if answer.result != "taken" and commit:
+            candidates.drop(self.bus, branch, commit)
+        # Some hosts allow no deletions. A spent lane there does no harm.
+        self.health.set_rejected(branch, answer.reason if answer.result == "rejected" and commit else None)
+        return answer
 
     def _note_changes(self, theirs: Mapping[str, str]) -> None:
         now, own_lanes = time.monotonic(), branches.lane(name_of(self.bus.machine_id), "")
@@ -296,11 +229,6 @@ class Syncer:
             from .nats import announce_once  # asyncio is slow to import
 
             announce_once(url, self.bus.id)
-
-    def _doubt(self, in_doubt: bool) -> None:
-        if in_doubt != self.health.push_in_doubt:
-            self.health.push_in_doubt = in_doubt
-            self.health.save()
 
     @contextmanager
     def _noting_failure(self) -> Iterator[None]:

@@ -110,7 +110,7 @@ def _remote(call: Call) -> Findings:
 
 def _hub(call: Call) -> Findings:
     remote = call.committer.syncer.remote
-    path = remote and urls.local_path(remote.resolved_url)
+    path = remote and remote.directory
     if path and os.path.isdir(f"{path}/objects") and Repository(path).setting("gitbus.hub"):
         outdated = hub.outdated_parts(path)
         if outdated:

@@ -79,7 +79,7 @@ def attach(committer: "Committer", url: str, prefix: str, first_push: bool = Fal
     except Unreachable as error:
         hint = f"To make it: gitbus hub create {url}" if urls.local_path(url) else "Check it with: git ls-remote URL"
         raise error.as_error(remote.shown, hint) from None
-    with syncer.exclusive():
+    with syncer.access.exclusive():
         if not syncer.remote or (syncer.remote.url, syncer.remote.prefix) != (url, remote.prefix):
             syncer.forget_remote()
             remote.save()

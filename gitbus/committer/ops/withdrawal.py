@@ -14,7 +14,7 @@ def withdraw(call: Call, ids: list[str]) -> list[str]:
     syncer = call.committer.syncer
     try:
         # No push may be under way, or start.
-        with syncer.exclusive(2 * git.network_silence_s()):
+        with syncer.access.exclusive(2 * git.network_silence_s()):
             syncer.catch_up()
             if syncer.try_fetch(BRIEF_FETCH_S) and syncer.health.push_in_doubt:
                 raise Unreachable("a push was cut off")

@@ -1,0 +1,72 @@
+"""Syncing on demand: with no pacing, and until the remote's own branches hold all that this machine had."""
+
+import random
+import time
+from typing import TYPE_CHECKING
+
+from gitbus.errors import NeedsAttention
+from gitbus.format.branches import LANES
+
+from . import candidates, git
+from .failures import Unreachable
+
+if TYPE_CHECKING:
+    from .syncer import Syncer
+
+_RACE_LIMIT_S = 60.0
+# Machines that lost the same race should not come back together.
+_MOST_JITTER_S = 0.1
+# Python's locks are not fair, so only a pause lets another thread have the remote.
+_GIVE_WAY_S = 0.02
+
+
+def run(syncer: "Syncer", fetch_first: bool) -> None:
+    while syncer.arrears.channels and syncer.bus.is_member:
+        with syncer.access.exclusive():
+            syncer.catch_up(whole=False)
+        time.sleep(_GIVE_WAY_S)
+    try:
+        with syncer.access.exclusive():
+            if syncer.remote:
+                if fetch_first:
+                    syncer.fetch()
+                _push_everything(syncer)
+                syncer.health.succeeded()
+                _raise_what_remains(syncer)
+    except Unreachable as error:
+        message = f"{error.explained(syncer.shown_remote)} Any unsynced mail is safe here. See: gitbus doctor"
+        raise NeedsAttention("sync_failed", message) from None
+
+
+def _push_everything(syncer: "Syncer") -> None:
+    """Each branch goes once, so that a steady sender cannot keep this from ending."""
+    finished: set[str] = set()
+    deadline = float("inf")
+    while True:
+        syncer.catch_up()
+        settling = bool(candidates.unsettled(syncer.bus))
+        updates = {name: tip for name, tip in syncer.plan(at_once=True)[0].items() if name not in finished}
+        if not updates:
+            return
+        if time.monotonic() > deadline:
+            raise NeedsAttention("sync_failed", "Other machines keep winning the race. Run it again: gitbus sync")
+        answers = syncer.push(updates)
+        # The first push may carry a long history, so its time does not count.
+        deadline = min(deadline, time.monotonic() + max(_RACE_LIMIT_S, git.network_silence_s()))
+        for name, answer in answers.items():
+            # A lane that was pushed comes up once more, to be deleted.
+            lane_remains = name.startswith(f"{LANES}/") and syncer.theirs.get(name) == updates[name]
+            if not (settling or lane_remains or answer.result == "raced"):
+                finished.add(name)
+        if syncer.must_fetch:
+            time.sleep(random.uniform(0, _MOST_JITTER_S))
+            syncer.fetch()
+
+
+def _raise_what_remains(syncer: "Syncer") -> None:
+    if not syncer.bus.is_member:
+        raise NeedsAttention("revoked", "This machine has been revoked, and no longer syncs.")
+    for name, reason in syncer.health.rejected.items():
+        raise NeedsAttention("branch_rejected", f"The remote refuses {name}: {reason}. See: gitbus status")
+    for name in syncer.forks:
+        raise NeedsAttention("ledger_forked", f"Mail is synced, but {name} has forked. An admin runs: gitbus repair")
