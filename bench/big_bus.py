@@ -1,6 +1,9 @@
 """A bus with a long history, written through the library like any other."""
 
 import random
+import sys
+import time
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -14,26 +17,53 @@ HOARDER = NAMES[0]  # never reads its mail
 _WRITERS = 8
 _BATCH = 1000
 _RECIPIENTS = 10
+_MOST_PER_JOIN = 20
+_REPORT_EVERY = 50_000
+_STARTED = time.monotonic()
 _WORDS = [f"word{number}" for number in range(5000)]
 
 
-def grow(rig: Rig, messages: int) -> Path:
-    """A machine and its hub. Mail flows while the agents join, so it cites every state of the registry."""
-    home, early = rig.machine([]), min(messages // AGENTS, 20)
+def report(step: str) -> None:
+    minutes, seconds = divmod(int(time.monotonic() - _STARTED), 60)
+    print(f"[{minutes:2}:{seconds:02}] {step}", file=sys.stderr, flush=True)
+
+
+def grow(rig: Rig, sizes: Sequence[int]) -> Iterator[int]:
+    """A machine and its hub. Yields each size once both hold that many messages."""
+    home, written = _enrol(rig, min(sizes[0] // AGENTS, _MOST_PER_JOIN))
+    rig.run(GITBUS, "hub", "create", rig.root / "hub.git")
+    rig.run(GITBUS, "remote", "set", rig.root / "hub.git", home=home)
+    for size in sizes:
+        # A few large pushes leave the processor to the writers.
+        rig.run(GITBUS, "policy", "set", "pushes-per-minute", 1, home=home)
+        _fill(home, written, size)
+        report("Pushing the rest")
+        rig.run(GITBUS, "sync", home=home)
+        rig.run(GITBUS, "policy", "set", "pushes-per-minute", 0, home=home)
+        yield (written := size)
+
+
+def _enrol(rig: Rig, per_join: int) -> tuple[Path, int]:
+    """Mail flows while the agents join, so it cites every state of the registry. Returns how much, too."""
+    report(f"{AGENTS} agents join")
+    home = rig.machine([])
     with gitbus.Client(home=home) as admin:
         for number, name in enumerate(NAMES):
             admin.call("join", name=name)
-            _write(home, NAMES[: number + 1], early, seed=number)
-    fill(home, early * AGENTS, messages)
-    rig.run(GITBUS, "hub", "create", rig.root / "hub.git")
-    rig.run(GITBUS, "remote", "set", rig.root / "hub.git", home=home)
-    return home
+            _write(home, NAMES[: number + 1], per_join, seed=number)
+    return home, per_join * AGENTS
 
 
-def fill(home: Path, start: int, end: int) -> None:
+def _fill(home: Path, start: int, end: int) -> None:
     """Several writers at once share their flushes."""
+
+    def write(done: int) -> None:
+        if done == start or done % _REPORT_EVERY < _BATCH:
+            report(f"Writing: {done:,} of {end:,}")
+        _write(home, NAMES, min(_BATCH, end - done), seed=done)
+
     with ThreadPoolExecutor(_WRITERS) as pool:
-        list(pool.map(lambda done: _write(home, NAMES, min(_BATCH, end - done), done), range(start, end, _BATCH)))
+        list(pool.map(write, range(start, end, _BATCH)))
 
 
 def _write(home: Path, names: list[str], count: int, seed: int) -> None:

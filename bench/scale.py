@@ -1,6 +1,6 @@
 """python -m bench.scale [MESSAGES [DIRECTORY]]: a bus with a long history, against a new one.
 
-With DIRECTORY the big buses are kept there, and a later run uses them again.
+With DIRECTORY the big bus is kept there, and a later run uses it again. Progress goes to stderr.
 """
 
 import os
@@ -18,7 +18,7 @@ from gitbus.client import lifecycle
 from gitbus.home import Home
 
 from . import big_bus
-from .big_bus import AGENTS, HOARDER
+from .big_bus import AGENTS, HOARDER, report
 from .rig import GITBUS, Rig, Row, committer_of, megabytes, ms, peak_bytes, print_table, timed
 from .writes import BODY
 
@@ -64,16 +64,21 @@ class Pair:
 
 def measure(messages: int, kept: Path | None) -> Iterator[Row]:
     with ExitStack() as stack:
-        for size in (messages // 100, messages // 10, messages):
-            rig = stack.enter_context(Rig(kept and kept / str(size)))
-            if not rig.homes:
-                big_bus.grow(rig, size)
+        rig = stack.enter_context(Rig(kept and kept / str(messages)))
+        finished = rig.root / "finished"
+        if rig.homes and not finished.exists():
+            sys.exit(f"An earlier run did not finish writing {rig.root}. Delete it.")
+        sizes = [messages] if rig.homes else big_bus.grow(rig, [messages // 100, messages // 10, messages])
+        for size in sizes:
             yield from _join(rig, size)
+        finished.touch()
         yield from _sizes(rig, messages)
-        yield from against_a_new_bus(stack, rig)
+        yield from _against_a_new_bus(stack, rig)
+    report("Done")
 
 
-def against_a_new_bus(stack: ExitStack, rig: Rig) -> Iterator[Row]:
+def _against_a_new_bus(stack: ExitStack, rig: Rig) -> Iterator[Row]:
+    report("Comparing with a new bus")
     fresh = stack.enter_context(Rig())
     fresh.machine([HOARDER, "agent1", "agent2", "agent3"], fresh.root / "hub.git")
     fresh.machine(["newcomer-m1"])
@@ -124,8 +129,10 @@ def _newcomer(home: Path) -> str:
 
 
 def _join(rig: Rig, size: int) -> Iterator[Row]:
+    report(f"A new machine fetches {size:,} messages")
     started = time.perf_counter()
     home = rig.machine([])
+    report("It verifies them")
     rig.run(GITBUS, "join", _newcomer(home), home=home)
     with gitbus.Client(_newcomer(home), home) as client:
         [message] = client.send(HOARDER, BODY)
@@ -134,7 +141,7 @@ def _join(rig: Rig, size: int) -> Iterator[Row]:
         sent_s = time.perf_counter() - started
         client.sync()
     whole_s, peak = time.perf_counter() - started, peak_bytes(committer_of(home))
-    rig.stop_machines()
+    lifecycle.stop(Home(home))
     yield Row(
         f"A new machine verifies {size:,}",
         f"{whole_s:.0f} s, in {megabytes(peak)}",
