@@ -38,7 +38,8 @@ def grow(rig: Rig, sizes: Sequence[int]) -> Iterator[int]:
         rig.run(GITBUS, "policy", "set", "pushes-per-minute", 1, home=home)
         _fill(home, written, size)
         report("Pushing the rest")
-        rig.run(GITBUS, "sync", home=home)
+        with gitbus.Client(home=home) as admin:
+            admin.sync()
         rig.run(GITBUS, "policy", "set", "pushes-per-minute", 0, home=home)
         yield (written := size)
 

@@ -26,6 +26,14 @@ from .remote import TRACKING, Answer, Remote
 # A fetch of up to this many commits is taken in whole. A longer one goes on in short slices.
 _FIRST_SLICE_COMMITS = 2000
 _SLICE_COMMITS = 250
+# It runs after each write, so it steps from branch to branch. DISTINCT would read the whole backlog.
+_UNSYNCED_BRANCHES = """
+WITH RECURSIVE found (name) AS (
+    SELECT '' UNION ALL
+    SELECT (SELECT min(branch) FROM commits INDEXED BY unsynced WHERE synced = 0 AND branch > name)
+    FROM found WHERE name IS NOT NULL
+) SELECT name FROM found WHERE name > ''
+"""
 
 
 class Syncer:
@@ -119,7 +127,7 @@ class Syncer:
             self.catch_up()
 
     def unsynced_branches(self) -> set[str]:
-        return {branch for (branch,) in self.bus.query("SELECT DISTINCT branch FROM commits WHERE synced = 0")}
+        return {branch for (branch,) in self.bus.query(_UNSYNCED_BRANCHES)}
 
     def plan(self, at_once: bool = False) -> tuple[Updates, float]:
         assert self.remote
