@@ -70,8 +70,9 @@ def measure(messages: int, kept: Path | None) -> Iterator[Row]:
             sys.exit(f"An earlier run did not finish writing {rig.root}. Delete it.")
         sizes = [messages] if rig.homes else big_bus.grow(rig, [messages // 100, messages // 10, messages])
         for size in sizes:
+            if size == messages:
+                finished.touch()
             yield from _join(rig, size)
-        finished.touch()
         yield from _sizes(rig, messages)
         yield from _against_a_new_bus(stack, rig)
     report("Done")

@@ -31,6 +31,7 @@ def test_a_ring_reaches_a_machine_that_only_receives(pair):
 def test_polling_delivers_where_no_hooks_run(world):
     laptop = world.first("laptop", "alice", remote=plain_remote(world.hub))
     mini = world.another("mini", "bob")
+    laptop.client().sync()
     laptop.client("alice").send("bob", "polled")
     arrives(mini, "bob", "polled")
     assert status(mini)["rings"] == []
@@ -40,7 +41,7 @@ def test_starting_to_wait_ends_a_long_pause_between_polls(world):
     laptop = world.first("laptop", "alice", remote=plain_remote(world.hub))
     mini = world.another("mini", "bob")
     restart(mini, "from gitbus.sync import pace\npace.poll_interval_s = lambda q, r, waits: 0.2 if waits else 1e6\n")
-    mini.client().sync()
+    world.sync()
     laptop.client("alice").send("bob", "awaited")
     assert bodies(mini.client("bob").wait(timeout=45)) == ["awaited"]
 

@@ -36,6 +36,7 @@ def test_a_prefix_shares_a_repository_and_leaves_the_code_alone(world):
     laptop.run("init", "--machine", "laptop", "--remote", remote, "--prefix", "gitbus")
     laptop.run("join", "alice")
     mini = world.another("mini", "bob")
+    laptop.client().sync()
     [message] = laptop.client("alice").send("bob", "beside the code")
     arrives(mini, "bob", "beside the code")
     tips = remote_tips(remote)
@@ -69,6 +70,7 @@ def test_insteadof_applies_to_syncing_and_to_the_ring(world):
     laptop = world.first("laptop", "alice", remote="team:hub.git")
     assert token_format.decode(laptop.text("invite")).remote == "team:hub.git"
     mini = world.another("mini", "bob")
+    laptop.client().sync()
     never_poll(mini, "file")
     laptop.client("alice").send("bob", "rewritten")
     arrives(mini, "bob", "rewritten")

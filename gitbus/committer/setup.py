@@ -55,8 +55,9 @@ def init(home: Home, machine: str | None, url: str | None, prefix: str) -> Json:
             try:
                 if url:
                     remotes.attach(committer, urls.checked_url(url, os.getcwd()), prefix, first_push=True)
-            except NotStored:  # the remote may hold it, so it must live on here
-                _finish(home, committer.bus.id)
+            except NotStored:
+                if committer.syncer.remote:  # which may hold the bus, so it must live on here
+                    _finish(home, committer.bus.id)
                 raise
             _finish(home, committer.bus.id)
             return _summary(committer)

@@ -1,6 +1,7 @@
 """Keeps the repository compact, in the background. Reads slow down as packs pile up."""
 
 import contextlib
+import glob
 import os
 import time
 from pathlib import Path
@@ -20,7 +21,7 @@ _ABANDONED_S = 3600
 def tidy(repository: Repository) -> None:
     root = Path(repository.path)
     packs = sum(name.endswith(".idx") for name in os.listdir(root / "objects/pack"))
-    loose = len(os.listdir(root / "objects/17")) if (root / "objects/17").exists() else 0
+    loose = len(glob.glob("objects/17/*", root_dir=root))
     if packs > _MOST_PACKS or loose > _MOST_LOOSE_PER_DIRECTORY:
         _remove_abandoned_files(root / "objects/pack")
         # A geometric repack ignores reachability, so it cannot drop a commit whose ref has yet to move.

@@ -18,7 +18,8 @@ class Arrears:
     def __init__(self, bus: Bus) -> None:
         self._bus = bus
         self.channels: frozenset[str] = frozenset()  # those that are behind. Any thread may read it.
-        self._judges: dict[str, Judge]
+        self._judge: Judge | None = None
+        self._judged_by = ""  # the registry's head when that judge was made
         self._start_again()
 
     def is_settled(self, theirs: Mapping[str, str]) -> bool:
@@ -31,7 +32,8 @@ class Arrears:
                 self._start_again()
             try:
                 self._note(theirs)
-                intake.receive(self._bus, self._judge(), itertools.islice(self._commits(), most), self._generation)
+                commits = itertools.islice(self._commits(), most)
+                intake.receive(self._bus, self._current_judge(), commits, self._generation)
                 self._drop_finished()
             except BaseException:  # a walk has passed commits that were not stored
                 self._start_again()
@@ -39,13 +41,14 @@ class Arrears:
             if most and self._walking and self._generation == self._bus.generation:
                 break
         self.channels = frozenset(self._owed)
-        self._judges = self._judges if self._owed else {}
+        if not self._owed:
+            self._judge = None
 
-    def _judge(self) -> Judge:
+    def _current_judge(self) -> Judge:
         """The same one from slice to slice, since it remembers the histories of ended keys."""
-        head = self._bus.registry_head
-        self._judges = {head: self._judges.get(head) or self._bus.judge()}
-        return self._judges[head]
+        if not self._judge or self._judged_by != self._bus.registry_head:
+            self._judged_by, self._judge = self._bus.registry_head, self._bus.judge()
+        return self._judge
 
     def _start_again(self) -> None:
         self._generation = self._bus.generation
@@ -53,7 +56,7 @@ class Arrears:
         self._owed: dict[str, set[str]] = {}  # by channel, in the order of work: tips that are not indexed
         self._walking: dict[str, Iterator[tuple[str, str]]] = {}
         self._walked: list[str] = []
-        self._judges = {}
+        self._judge = None
 
     def _note(self, theirs: Mapping[str, str]) -> None:
         """Channels that were up to date go first, so that new mail does not queue behind history."""

@@ -19,7 +19,8 @@ if TYPE_CHECKING:
 
 logger = logging.getLogger(__name__)
 T = TypeVar("T")
-_CHUNK = 250
+# The bus is locked while a chunk is stored, which takes some tens of milliseconds.
+_CHUNK_ROWS = 250
 _GIVE_WAY_S = 0.002
 
 
@@ -53,7 +54,6 @@ def note_on_remote(bus: "Bus", branch: str, commit: str) -> bool:
 
 def unindexed(bus: "Bus", branch: str, tips: Sequence[str]) -> Iterator[tuple[str, str]]:
     """The branch with each commit that the index lacks, parents first."""
-
     is_new = not bus.branches.get(branch, NO_BRANCH).heads
 
     def is_indexed(commit: str) -> bool:
@@ -87,16 +87,17 @@ def settle_pending(bus: "Bus") -> None:
         pending = "FROM commits WHERE reason IS NOT NULL AND awaits IS NOT NULL"
         judge = bus.judge()
         # The reason says what the commit is awaited as, so commits that share both share their fate.
-        for awaited in bus.query(f"SELECT DISTINCT awaits, reason {pending}"):
-            if awaited[0] != ANY_ARRIVAL and not bus.repository.size(awaited[0], "commit"):
+        for awaited, reason in bus.query(f"SELECT DISTINCT awaits, reason {pending}"):
+            if awaited != ANY_ARRIVAL and not bus.repository.size(awaited, "commit"):
                 continue
             query = f"SELECT seq, branch, id, synced {pending} AND awaits = ? AND reason = ? ORDER BY seq"
-            rows = bus.query(query, awaited)
-            if awaited[0] != ANY_ARRIVAL and judge.judge(*rows[0][1:3]).reason == awaited[1]:
+            rows = bus.query(query, (awaited, reason))
+            _, first_branch, first, _ = rows[0]
+            if awaited != ANY_ARRIVAL and judge.judge(first_branch, first).reason == reason:
                 continue  # it is here, but not in our registry
             with bus.batch() as batch:
                 for seq, branch, waiting, synced in rows:
-                    if (verdict := judge.judge(branch, waiting)).reason != awaited[1]:
+                    if (verdict := judge.judge(branch, waiting)).reason != reason:
                         batch.index.add(branch, verdict, synced, seq=seq)
 
 
@@ -106,7 +107,7 @@ def chunks(items: Iterable[T], weigh: Callable[[T], int] = lambda item: 1) -> It
     for item in items:
         chunk.append(item)
         weight += weigh(item)
-        if weight >= _CHUNK:
+        if weight >= _CHUNK_ROWS:
             yield chunk
             chunk, weight = [], 0
             time.sleep(_GIVE_WAY_S)

@@ -13,6 +13,7 @@ TIMEOUT_VARIABLE = "GITBUS_NETWORK_TIMEOUT"
 DEFAULT_SILENCE_S = 20.0
 _LONGEST_CALL_S = 3600.0
 _WALK_S = 0.0002  # for one object, with room for a slow machine
+_SECONDS = re.compile(r"[0-9]{0,6}\.?[0-9]{1,3}")
 _OBJECT_COUNT = re.compile(rb"(?:Receiving|Writing) objects: 100% \(([0-9]{1,10})/")
 
 # Variables that aim git at another repository. Hooks and agents' shells often export them.
@@ -56,7 +57,7 @@ def environment() -> dict[str, str]:
 def chosen_silence_s() -> float | None:
     """None if the variable is unset or unusable. `doctor` reports the second, and mail carries on."""
     typed = os.environ.get(TIMEOUT_VARIABLE, "")
-    return float(typed) or None if re.fullmatch(r"[0-9]{0,6}\.?[0-9]{1,3}", typed) else None
+    return float(typed) if _SECONDS.fullmatch(typed) and float(typed) > 0 else None
 
 
 def network_silence_s() -> float:

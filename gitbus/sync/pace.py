@@ -11,7 +11,9 @@ from gitbus_registry.state import State
 # GitHub's "Repository limits" recommends at most 6 pushes a minute to one repository.
 HOST_PUSHES_PER_MINUTE = {"github.com": 6, "ssh.github.com": 6}
 
+# After a lost race, or a move of another machine's lane, a channel's mail goes by lane for this long.
 _CONTENDED_S = 5.0
+# Receipts wait, so that several share a push or ride with a reply.
 _RECEIPTS_S = 0.25
 _CROWDED_RECEIPTS_S = 3.0
 _CROWD_LANES = 3
@@ -33,8 +35,20 @@ def push_interval_s(state: State, host: str) -> float:
 
 
 def poll_interval_s(quiet_s: float, hears_rings: bool, someone_waits: bool) -> float:
+    """A share of the time for which the bus has been quiet, within bounds."""
     fastest, slowest, share = (5.0, 20.0, 1 / 2) if hears_rings else (1.0, 15.0, 1 / 8)
     return fastest if someone_waits else min(max(quiet_s * share, fastest), slowest)
+
+
+def _delay_s(channel: str, is_ours: bool, has_lanes: bool, crowded: bool, interval_s: float) -> float:
+    """How long a push may wait when it is not the only way for new mail to leave."""
+    if branches.is_receipts(channel):
+        return (_CROWDED_RECEIPTS_S if crowded else _RECEIPTS_S) + 2 * interval_s
+    if is_ours:
+        return random.uniform(*_OWN_LANE_MERGE_S) + 2 * interval_s
+    if has_lanes:
+        return random.uniform(*_OTHERS_LANE_MERGE_S) + 4 * interval_s
+    return 0  # the remote has lost it
 
 
 class _Losses(NamedTuple):
@@ -45,12 +59,20 @@ class _Losses(NamedTuple):
     times: int
 
 
+class _Retry(NamedTuple):
+    at: float
+    pause_s: float
+
+
+_NO_RETRY = _Retry(at=0, pause_s=1)
+
+
 class Planner:
     def __init__(self, machine: str) -> None:
         self._machine = machine
         self._contended_until: dict[str, float] = {}
         self._due: dict[str, float] = {}
-        self._retries: dict[str, tuple[float, float]] = {}
+        self._retries: dict[str, _Retry] = {}
         self._tampered_lanes: set[str] = set()
         self._losses: dict[str, _Losses] = {}
         self._stuck: set[str] = set()
@@ -83,8 +105,8 @@ class Planner:
         return True
 
     def rejected(self, branch: str, now: float) -> None:
-        pause = min(2 * self._retries.get(branch, (0, 1))[1], _LONGEST_RETRY_S)
-        self._retries[branch] = (now + pause, pause)
+        pause_s = min(2 * self._retries.get(branch, _NO_RETRY).pause_s, _LONGEST_RETRY_S)
+        self._retries[branch] = _Retry(now + pause_s, pause_s)
 
     def plan(
         self,
@@ -116,7 +138,8 @@ class Planner:
             lane = branches.lane(self._machine, channel)
             contended_until = self._contended_until.get(channel, 0)
             if channel in behind:
-                wanted += [(now, lane, self._for_lane(lane, heads, ref, theirs))] if channel in unsynced else []
+                if channel in unsynced:
+                    wanted.append((now, lane, self._for_lane(lane, heads, ref, theirs)))
                 continue
             if ref is None or ref == theirs.get(channel):
                 self.taken(channel)
@@ -127,20 +150,15 @@ class Planner:
             if channel in unsynced and not contended and not receipts:
                 self._due[channel] = now
             elif channel not in self._due:
-                if receipts:
-                    delay = (_CROWDED_RECEIPTS_S if crowded else _RECEIPTS_S) + 2 * interval_s
-                elif lane in theirs or channel in unsynced:
-                    delay = random.uniform(*_OWN_LANE_MERGE_S) + 2 * interval_s
-                else:
-                    delay = random.uniform(*_OTHERS_LANE_MERGE_S) + 4 * interval_s if channel in lanes else 0
-                self._due[channel] = now + delay
+                is_ours = lane in theirs or channel in unsynced
+                self._due[channel] = now + _delay_s(channel, is_ours, channel in lanes, crowded, interval_s)
             wanted.append((self._due[channel], channel, ref))
             if receipts and not crowded and channel not in self._retries:
                 riding_along[channel] = ref
             if channel in unsynced and contended:
                 wanted.append((now, lane, self._for_lane(lane, heads, ref, theirs)))
 
-        timed = [(max(due, self._retries.get(name, (0, 0))[0]), name, commit) for due, name, commit in wanted]
+        timed = [(max(due, self._retries.get(name, _NO_RETRY).at), name, commit) for due, name, commit in wanted]
         updates = {name: commit for due, name, commit in timed if at_once or due <= now}
         again = min((due for due, name, _ in timed if name not in updates), default=float("inf"))
         return ({**riding_along, **updates} if updates else {}), again

@@ -1,24 +1,15 @@
-"""Attaching a remote, syncing with it now, and repairing a ledger that it has forked."""
+"""Attaching a remote, and syncing with it now."""
 
-from collections import ChainMap
-from functools import partial
 from typing import TYPE_CHECKING
 
 from gitbus.errors import NeedsAttention, NotStored, Refused
-from gitbus.format import objects
-from gitbus.format.branches import LEASES, LEDGERS, REGISTRY
-from gitbus.format.leases import REPAIR, Change
+from gitbus.format.branches import REGISTRY
 from gitbus.log.bus import Bus
 from gitbus.protocol import Json
 from gitbus.sync import urls
 from gitbus.sync.failures import Unreachable
-from gitbus.sync.ledger_writer import Proposal
 from gitbus.sync.remote import Remote
-from gitbus.trust.ledger import Record
 from gitbus.trust.registry import registry_ledger
-from gitbus_registry import repair as repair_rules
-from gitbus_registry import rules
-from gitbus_registry.entries import Accepted
 
 from ..calls import Call, operation
 from . import status
@@ -47,28 +38,6 @@ def sync(call: Call) -> Json:
         raise
     call.committer.chores()
     return status.status(call)
-
-
-@operation()
-def repair(call: Call) -> Json:
-    committer, forks, before = call.committer, call.committer.ledgers.forks, call.bus.state
-    repaired = False
-
-    def decide(ledger: str) -> Proposal | None:
-        nonlocal repaired
-        forks.share_our_side()
-        theirs = forks.other_side(ledger)
-        repaired = repaired or theirs is not None
-        return (_join_fork if ledger == REGISTRY else _join_leases)(committer, theirs) if theirs else None
-
-    for ledger in LEDGERS:
-        committer.ledgers.change(ledger, partial(decide, ledger), repairing=True)
-        while forks.other_side(ledger):  # several machines may each hold a side
-            committer.ledgers.change(ledger, partial(decide, ledger), repairing=True)
-    committer.syncer.exchange()
-    was_retired = {holder.id for holder in before.holders() if holder.retired}
-    retired = [holder.id for holder in call.bus.state.holders() if holder.retired and holder.id not in was_retired]
-    return {"repaired": repaired, "retired": retired if repaired else []}
 
 
 def attach(committer: "Committer", url: str, prefix: str, first_push: bool = False) -> Remote:
@@ -113,62 +82,3 @@ def _check_fits(bus: Bus, remote: Remote) -> None:
             f"{remote.shown} has other branches, such as {remote.prefix}{foreign[0]}. "
             "To share it, give the bus an unused prefix: --prefix gitbus",
         )
-
-
-def _join_leases(committer: "Committer", their_tip: str) -> Proposal:
-    if not committer.bus.machine.admin:
-        admins = ", ".join(name for name, machine in committer.bus.state.machines_by_name.items() if machine.admin)
-        raise Refused("not_allowed", f"A repair needs an admin machine. Run it on: {admins}.")
-    if not committer.bus.leases_tip:
-        raise Refused("ledger_forked", f"The remote has no {LEASES}. First run gitbus sync on the machine that has.")
-    return committer.ledgers.leases_proposal("Repair a fork", Change(REPAIR))._replace(joins=their_tip)
-
-
-def _join_fork(committer: "Committer", their_tip: str) -> Proposal:
-    bus, registry = committer.bus, committer.bus.registry
-    known = ChainMap(registry.examine(their_tip), registry.records)
-
-    def side(head: str, shared: set[str]) -> repair_rules.Side:
-        steps = [_step(bus, known, c) for c in registry.history(known, head) if c not in shared and not known[c].reason]
-        return repair_rules.Side(registry.state_at(head), steps)
-
-    def last_commits(public: str) -> Accepted:
-        # Mail that cites the far side is still pending here, and has no signer in the index.
-        accepted = {branch: list(last) for branch, last in committer.ledgers.last_commits(public).items()}
-        for branch, commit in bus.query(
-            "SELECT branch, id FROM judged WHERE reason IS NOT NULL AND awaits IS NOT NULL"
-        ):
-            if objects.verify_commit(registry.raw(commit)).public == public:
-                accepted.setdefault(branch, []).append(commit)
-        return {branch: tuple(last) for branch, last in accepted.items()}
-
-    bus.require_member()
-    sides = [bus.state, *map(registry.state_at, known[their_tip].heads)]
-    able = [
-        m.name
-        for m in bus.state.machines.values()
-        if m.key and all(rules.is_admin(s, m.id, m.key.public) for s in sides)
-    ]
-    if bus.machine.name not in able:
-        remedy = f"Run it on: {', '.join(able)}."
-        if not able:
-            remedy = "None is. Move the machines that you trust to a new, empty remote: gitbus remote set URL"
-        raise Refused("not_allowed", f"A repair needs a machine that is an admin on both sides of the fork. {remedy}")
-
-    ours = bus.registry_head
-    state = bus.state
-    for theirs in known[their_tip].heads:
-        shared = set(registry.history(known, ours)) & set(registry.history(known, theirs))
-        if theirs not in shared:
-            base = next(c for c in reversed(registry.history(known, ours)) if c in shared and not known[c].reason)
-            our_side = side(ours, shared)._replace(state=state)
-            state = repair_rules.join(
-                registry.state_at(base), our_side, side(theirs, shared), bus.machine_id, last_commits
-            )
-    return Proposal("Repair a fork", state.files, joins=their_tip)
-
-
-def _step(bus: Bus, known: ChainMap[str, Record], commit: str) -> repair_rules.Step:
-    registry = bus.registry
-    before, after = registry.state_at(known[known[commit].parents[0]].heads[0]), registry.state_at(commit)
-    return repair_rules.Step(objects.verify_commit(registry.raw(commit)).public, before, after)

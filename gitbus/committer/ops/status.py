@@ -85,13 +85,8 @@ def _findings(call: Call, report: Json) -> list[Json]:
     health.pending_seen = min(health.pending_seen, report["pending"])
     if report["pending"] > health.pending_seen:
         message = f"{report['pending']} commits cannot be verified until others arrive."
-        found.append(
-            finding(
-                "pending",
-                message,
-                "Run gitbus sync on their machines, or see gitbus audit, then: gitbus status --clear",
-            )
-        )
+        remedy = "Run gitbus sync on their machines, or see gitbus audit, then: gitbus status --clear"
+        found.append(finding("pending", message, remedy))
     if report["held"] and not bus.state.members("human"):
         message = f"{report['held']} messages are held, and there is no human to release them."
         found.append(finding("held", message, "Run: gitbus join NAME --human"))

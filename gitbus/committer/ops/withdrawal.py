@@ -3,6 +3,7 @@
 from gitbus.errors import Refused
 from gitbus.log import leases, views
 from gitbus.log.batch import Batch
+from gitbus.store.repository import Repository
 from gitbus.sync import git
 from gitbus.sync.failures import Unreachable
 
@@ -78,7 +79,12 @@ def _remove(batch: Batch, wanted: dict[str, str]) -> None:
         for commit in unsynced:
             if commit in wanted or set(store.parents(commit)) & set(gone):
                 gone.append(commit)
-        left = [c for c in dict.fromkeys([*(p for c in gone for p in store.parents(c)), *heads]) if c not in gone]
-        batch.heads[branch] = tuple(c for c in left if not any(o != c and store.contains(o, c) for o in left))
+        parents = [parent for commit in gone for parent in store.parents(commit)]
+        batch.heads[branch] = _childless(store, [c for c in dict.fromkeys([*parents, *heads]) if c not in gone])
         for commit in gone:
             batch.index.forget(branch, commit)
+
+
+def _childless(store: Repository, commits: list[str]) -> tuple[str, ...]:
+    """Those that are in no other's history."""
+    return tuple(one for one in commits if not any(other != one and store.contains(other, one) for other in commits))

@@ -1,0 +1,105 @@
+"""`repair`: joining the sides of a ledger that the remote has forked."""
+
+from collections import ChainMap
+from functools import partial
+from typing import TYPE_CHECKING
+
+from gitbus.errors import Refused
+from gitbus.format import objects
+from gitbus.format.branches import LEASES, LEDGERS, REGISTRY
+from gitbus.format.leases import REPAIR, Change
+from gitbus.log.bus import Bus
+from gitbus.protocol import Json
+from gitbus.sync.ledger_writer import Proposal
+from gitbus.trust.ledger import Record
+from gitbus_registry import repair as repair_rules
+from gitbus_registry import rules
+from gitbus_registry.entries import Accepted
+from gitbus_registry.state import State
+
+from ..calls import Call, operation
+
+if TYPE_CHECKING:
+    from ..core import Committer
+
+
+@operation()
+def repair(call: Call) -> Json:
+    committer, forks, before = call.committer, call.committer.ledgers.forks, call.bus.state
+    repaired = False
+
+    def decide(ledger: str) -> Proposal | None:
+        nonlocal repaired
+        forks.share_our_side()
+        theirs = forks.other_side(ledger)
+        repaired = repaired or theirs is not None
+        return (_join_registry if ledger == REGISTRY else _join_leases)(committer, theirs) if theirs else None
+
+    for ledger in LEDGERS:
+        committer.ledgers.change(ledger, partial(decide, ledger), repairing=True)
+        while forks.other_side(ledger):  # several machines may each hold a side
+            committer.ledgers.change(ledger, partial(decide, ledger), repairing=True)
+    committer.syncer.exchange()
+    was_retired = {holder.id for holder in before.holders() if holder.retired}
+    retired = [holder.id for holder in call.bus.state.holders() if holder.retired and holder.id not in was_retired]
+    return {"repaired": repaired, "retired": retired if repaired else []}
+
+
+def _join_leases(committer: "Committer", their_tip: str) -> Proposal:
+    if not committer.bus.machine.admin:
+        admins = ", ".join(name for name, machine in committer.bus.state.machines_by_name.items() if machine.admin)
+        raise Refused("not_allowed", f"A repair needs an admin machine. Run it on: {admins}.")
+    if not committer.bus.leases_tip:
+        raise Refused("ledger_forked", f"The remote has no {LEASES}. First run gitbus sync on the machine that has.")
+    return committer.ledgers.leases_proposal("Repair a fork", Change(REPAIR))._replace(joins=their_tip)
+
+
+def _join_registry(committer: "Committer", their_tip: str) -> Proposal:
+    bus, registry = committer.bus, committer.bus.registry
+    known = ChainMap(registry.examine(their_tip), registry.records)
+
+    def side(head: str, shared: set[str]) -> repair_rules.Side:
+        steps = [_step(bus, known, c) for c in registry.history(known, head) if c not in shared and not known[c].reason]
+        return repair_rules.Side(registry.state_at(head), steps)
+
+    _require_admin_on(bus, [bus.state, *map(registry.state_at, known[their_tip].heads)])
+    ours, state, last_commits = bus.registry_head, bus.state, partial(_last_commits, committer)
+    for theirs in known[their_tip].heads:
+        shared = set(registry.history(known, ours)) & set(registry.history(known, theirs))
+        if theirs not in shared:
+            base = next(c for c in reversed(registry.history(known, ours)) if c in shared and not known[c].reason)
+            our_side = side(ours, shared)._replace(state=state)
+            state = repair_rules.join(
+                registry.state_at(base), our_side, side(theirs, shared), bus.machine_id, last_commits
+            )
+    return Proposal("Repair a fork", state.files, joins=their_tip)
+
+
+def _require_admin_on(bus: Bus, sides: list[State]) -> None:
+    bus.require_member()
+    able = [
+        machine.name
+        for machine in bus.state.machines.values()
+        if machine.key and all(rules.is_admin(side, machine.id, machine.key.public) for side in sides)
+    ]
+    if bus.machine.name not in able:
+        remedy = f"Run it on: {', '.join(able)}."
+        if not able:
+            remedy = "None is. Move the machines that you trust to a new, empty remote: gitbus remote set URL"
+        raise Refused("not_allowed", f"A repair needs a machine that is an admin on both sides of the fork. {remedy}")
+
+
+def _last_commits(committer: "Committer", public: str) -> Accepted:
+    """Mail that cites the far side is still pending here, and has no signer in the index, so it is read from git."""
+    bus = committer.bus
+    accepted = {branch: list(last) for branch, last in committer.ledgers.last_commits(public).items()}
+    for branch, commit in bus.query("SELECT branch, id FROM judged WHERE reason IS NOT NULL AND awaits IS NOT NULL"):
+        if objects.verify_commit(bus.registry.raw(commit)).public == public:
+            accepted.setdefault(branch, []).append(commit)
+    return {branch: tuple(last) for branch, last in accepted.items()}
+
+
+def _step(bus: Bus, known: ChainMap[str, Record], commit: str) -> repair_rules.Step:
+    registry = bus.registry
+    before, after = registry.state_at(known[known[commit].parents[0]].heads[0]), registry.state_at(commit)
+    return repair_rules.Step(objects.verify_commit(registry.raw(commit)).public, before, after)
