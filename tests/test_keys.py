@@ -123,6 +123,12 @@ def test_a_key_rotates_only_where_it_lives_even_if_lost(world, pair):
     assert_clean(world, ["one", "two"])
 
 
+def test_an_address_names_the_agent_and_asserts_its_machine(solo):
+    for words in (["key", "rotate", "bob@{}"], ["move", "bob@{}", "laptop"], ["retire", "@Bob@{}"]):
+        assert "Its address is bob@laptop" in solo.refused(*(word.format("mini") for word in words))["message"]
+        assert solo.json(*(word.format("laptop") for word in words))["name"] == "bob"
+
+
 def test_a_retired_name_returns_as_a_new_agent(world, pair):
     laptop, mini = pair
     laptop.client("alice").send("bob", "for the old bob")

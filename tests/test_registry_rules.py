@@ -184,7 +184,7 @@ def test_nothing_that_a_member_plants_blocks_its_revocation():
     before = with_file(BOB.path, BASE.files[BOB.path] + b"  " + planted + planted)
     rules.check_change(BASE, before, MINI)
     heads = {f"inbox/{number:064}": tuple(f"{n:040}" for n in range(12)) for number in range(2500)}
-    after = changes.revoke(before, MINI, lambda public: changes.bounded(heads) if public == BOB.key.public else {})
+    after = changes.revoke(before, MINI, lambda public: heads if public == BOB.key.public else {})
     rules.check_change(before, after, LAPTOP)
     assert after.agents[BOB.id].keys[0].accepted.keys() == heads.keys()
 

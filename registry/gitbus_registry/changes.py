@@ -9,7 +9,8 @@ from . import documents, policy
 from .entries import Accepted, Invite, Key, KeyHolder, Machine
 from .state import State, principal
 
-MOST_LAST_COMMITS = 3000
+# With the longest branch names, this many take up a third of a file, which leaves room for what a member wrote.
+_MOST_LAST_COMMITS = 3000
 
 Holder = TypeVar("Holder", bound=KeyHolder)
 # Given a public key, the last commits that it signed.
@@ -36,11 +37,11 @@ def retired(holder: Holder, last_commits: LastCommits) -> Holder:
     return replace(holder, keys=keys, retired=True, extra={})
 
 
-def bounded(accepted: Accepted) -> Accepted:
+def _bounded(accepted: Accepted) -> Accepted:
     """At most as many commits as an entry is sure to hold, the first of each branch before any second."""
     ranked = sorted((rank, branch, commit) for branch, last in accepted.items() for rank, commit in enumerate(last))
     kept: dict[str, tuple[str, ...]] = {}
-    for _, branch, commit in ranked[:MOST_LAST_COMMITS]:
+    for _, branch, commit in ranked[:_MOST_LAST_COMMITS]:
         kept[branch] = (*kept.get(branch, ()), commit)
     return kept
 
@@ -48,7 +49,8 @@ def bounded(accepted: Accepted) -> Accepted:
 def revoke(state: State, machine: Machine, last_commits: LastCommits) -> State:
     # The machine comes last, since pushing its agents' mail can make it sign merges.
     holders: list[KeyHolder] = [*state.agents_on(machine.id), *_invites_of(state, machine), machine]
-    return state.put(*(retired(holder, last_commits) for holder in holders))
+    # A machine could otherwise sign so many unrelated commits that they cannot be listed, and so never be revoked.
+    return state.put(*(retired(holder, lambda public: _bounded(last_commits(public))) for holder in holders))
 
 
 def set_admin(state: State, machine: Machine, admin: bool) -> State:

@@ -36,6 +36,22 @@ def normalise(text: str) -> str:
     return name
 
 
+def split_address(typed: str) -> tuple[str, str | None]:
+    """The name, and the machine if it is given, as in `bob@mini`."""
+    name, at, machine = typed.strip().removeprefix("@").partition("@")
+    return normalise(name), normalise(machine) if at else None
+
+
+def sender_pattern(typed: str) -> str:
+    """The stored form of `name`, `name@machine` or `*@machine`."""
+    return typed.strip().lower().removeprefix("@")
+
+
+def patterns_for(name: str, machine: str) -> set[str]:
+    """Each sender pattern that takes in this agent."""
+    return {name, f"{name}@{machine}", f"*@{machine}"}
+
+
 def new_id(name: str) -> str:
     """Ids start with the name so that member lists and receipts read well in git."""
     return f"{name}-{secrets.token_hex(6)}"

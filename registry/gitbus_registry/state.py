@@ -12,7 +12,7 @@ from typing import Any
 from . import documents, policy
 from .entries import FOLDERS, Agent, Channel, Entry, Invite, Key, KeyHolder, Machine, parse_entry
 from .errors import RegistryError
-from .names import ALL, BUILT_IN_CHANNELS, HUMAN, name_of, normalise, suggestion
+from .names import ALL, BUILT_IN_CHANNELS, HUMAN, name_of, normalise, split_address, suggestion
 from .policy import Policy
 
 ALLOWED_SIGNERS = "allowed_signers"
@@ -105,7 +105,7 @@ class State:
 
     def agent(self, typed: str, code: str = "unknown_agent") -> Agent:
         """Find a current agent from `bob`, `@Bob` or `bob@mini`."""
-        name, machine = _split_address(typed)
+        name, machine = split_address(typed)
         agent = self.agents_by_name.get(name)
         if agent is None:
             if any(other.name == name for other in self.agents.values()):
@@ -135,7 +135,7 @@ class State:
 
     def branch_for(self, address: str) -> str:
         """The branch that carries mail to an agent or a group."""
-        name, machine = _split_address(address)
+        name, machine = split_address(address)
         if machine is None and self.is_group(name):
             return f"channel/{name}"
         return f"inbox/{self.agent(address, 'unknown_recipient').name}"
@@ -154,8 +154,3 @@ def _rows(entries: Iterable[Entry]) -> dict[str, list[tuple[str, object]]]:
         if not entry.retired and not isinstance(entry, Invite):
             rows[f"{entry.folder}_by_name"].append((entry.name, entry))
     return rows
-
-
-def _split_address(typed: str) -> tuple[str, str | None]:
-    name, at, machine = typed.strip().removeprefix("@").partition("@")
-    return normalise(name), normalise(machine) if at else None

@@ -66,13 +66,13 @@ def machines(call: Call) -> list[Json]:
 
 @operation()
 def key_rotate(call: Call, name: str, machine: bool = False) -> Json:
-    bus, ledgers, name = call.bus, call.committer.ledgers, names.normalise(name)
+    bus, ledgers, address, name = call.bus, call.committer.ledgers, name, names.split_address(name)[0]
     holder_id = ""
 
     def rotate(state: State) -> State:
         nonlocal holder_id
         is_machine = machine or (name in state.machines_by_name and name not in state.agents_by_name)
-        holder = state.machine(name) if is_machine else state.agent(name)
+        holder = state.machine(address) if is_machine else state.agent(address)
         holder_id, keeper = holder.id, holder.machine if isinstance(holder, Agent) else holder.id
         if keeper != bus.machine_id:
             raise Refused(
@@ -88,12 +88,12 @@ def key_rotate(call: Call, name: str, machine: bool = False) -> Json:
 
 @operation()
 def retire(call: Call, name: str) -> Json:
-    ledgers, name = call.committer.ledgers, names.normalise(name)
+    ledgers, address, name = call.committer.ledgers, name, names.split_address(name)[0]
 
     def end(state: State) -> State:
         if name not in state.agents_by_name and any(agent.name == name for agent in state.agents.values()):
             return state
-        return state.put(changes.retired(state.agent(name), ledgers.last_commits))
+        return state.put(changes.retired(state.agent(address), ledgers.last_commits))
 
     _end_agents_key(call, name, f"Retire {name}", end)
     return {"name": name}
@@ -106,8 +106,7 @@ def revoke(call: Call, machine: str) -> Json:
     def end(state: State) -> State:
         if name not in state.machines_by_name and any(old.name == name for old in state.machines.values()):
             return state
-        # A hostile machine could otherwise sign so many unrelated commits that they cannot be listed.
-        return changes.revoke(state, state.machine(name), lambda public: changes.bounded(ledgers.last_commits(public)))
+        return changes.revoke(state, state.machine(name), ledgers.last_commits)
 
     ledgers.change_registry(f"Revoke {name}", end)
     return {"name": name}
@@ -115,10 +114,11 @@ def revoke(call: Call, machine: str) -> Json:
 
 @operation()
 def move(call: Call, name: str, machine: str) -> Json:
-    ledgers, name, machine = call.committer.ledgers, names.normalise(name), names.normalise(machine)
+    ledgers, address, name = call.committer.ledgers, name, names.split_address(name)[0]
+    machine = names.normalise(machine)
 
     def relocate(state: State) -> State:
-        agent, target = state.agent(name), state.machine(machine)
+        agent, target = state.agent(address), state.machine(machine)
         if agent.machine == target.id:
             return state
         return state.put(replace(changes.without_key(agent, ledgers.last_commits), machine=target.id))
