@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+import gitbus
 import scripted_runtime
 from gitbus_registry import runtimes
 from harness import bodies, eventually
@@ -151,11 +152,17 @@ def test_the_runtime_dies_with_the_worker_and_the_task_goes_back(solo, project, 
 def test_a_worker_whose_claim_was_replaced_stops_the_runtime(solo, project):
     bob = solo.client("bob")
     task = solo.client("alice").task_submit("bob", "hang")
+
+    def take_over():
+        try:
+            return bob.task_claim(task.id)
+        except gitbus.Refused as error:  # a last renewal may land after the claim has once run out
+            assert error.code == "taken"
+
     with working(solo, "bob", "--headless", "--once", "--ttl", "1") as worker:
         pids = read(project / "pids")
         worker.child.send_signal(signal.SIGSTOP)
-        eventually(lambda: bob.task_show(task.id).state == "open")
-        second = bob.task_claim(task.id)
+        second = eventually(take_over)
         worker.child.send_signal(signal.SIGCONT)
         assert worker.child.wait(60) == 6 and worker.said("lost")
     assert not any(map(is_alive, pids)) and bob.task_show(task.id).claim == second.claim
@@ -199,15 +206,17 @@ def test_a_result_outlasts_the_remote_the_committer_and_the_worker(world, pair):
     first = bob.task_submit("bob", "gate")
     with working(mini, "bob", "--headless") as worker:
         eventually((project / "waiting").exists)
+        bob.sync()  # a hub that moves during a push is left with that push's lock
         with unplugged(world.hub):
             kill_committer(mini)
             (project / "open").touch()
-            assert worker.said("retrying")["code"] == "remote_unreachable"
+            eventually(lambda: "remote_unreachable" in [event["code"] for event in worker.events("retrying")])
             worker.child.kill()
     (project / "seen.json").unlink()
     with working(mini, "bob", "--headless") as worker:
         done = ended(bob, first)
         assert (done["result"], done["attempts"]) == ("did gate", 1) and not (project / "seen.json").exists()
+        bob.sync()
         with unplugged(world.hub):
             second = bob.task_submit("bob", "next")
             worker.said("retrying")
@@ -221,6 +230,7 @@ def test_no_progress_follows_the_stop_reason_while_the_ending_waits_for_the_remo
     task = bob.task_submit("bob", "gate tools")
     with working(mini, "bob") as worker:
         eventually((project / "waiting").exists)
+        bob.sync()
         with unplugged(world.hub):
             (project / "open").touch()
             worker.said("retrying")

@@ -11,7 +11,7 @@ from contextlib import suppress
 
 import psutil
 
-_GRACE_S = 2.0
+_GRACE_S = 2.0  # to exit after each signal
 
 
 def main() -> None:

@@ -25,7 +25,7 @@ from .settings import Program, Settings
 
 # How soon an idle worker notices a signal, a changed configuration, or a task that it may not take.
 _LOOK_S = 2.0
-_GIVEN_BACK_IN_S = 1.0
+_GIVEN_BACK_IN_S = 1.0  # the ledger has no way to give up a claim but to let it run out
 _LOST, _STOPPED = Ending("cancelled", "lost"), Ending("cancelled", "stopped")
 # The runtime is not in the worker's pane, so a wake must not be typed there.
 _NOT_INHERITED = ("TMUX", "TMUX_PANE")

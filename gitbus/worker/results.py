@@ -15,7 +15,7 @@ from .link import Link, Stopped
 
 _MOST_DENIALS = 10
 _EXCERPT_BYTES = 8000
-_UNFIT = ("too_large", "secret")
+_UNFIT = ("too_large", "secret")  # refusals that a shorter body may escape
 
 
 @dataclass(frozen=True)
@@ -33,8 +33,10 @@ class Result:
         if not (done := ending.stop_reason == FINISHED and bool(answer)):
             stopped = "gave no answer." if ending.stop_reason == FINISHED else "stopped before it had finished."
             parts = [f"Failed ({ending.stop_reason}): {job.program.runtime} {ending.problem or stopped}"]
-            parts += [f"The end of its stderr:\n{job.stderr}"] * bool(job.stderr)
-            parts += [f"Its answer so far:\n{answer}"] * bool(answer)
+            if job.stderr:
+                parts.append(f"The end of its stderr:\n{job.stderr}")
+            if answer:
+                parts.append(f"Its answer so far:\n{answer}")
         if denials := list(dict.fromkeys(job.denials))[:_MOST_DENIALS]:
             remedy = f"The worker's machine decides that, with agents.{job.agent}.worker.permissions in config.yaml."
             parts.append("\n".join(f"gitbus: {line}" for line in [*denials, remedy]))
@@ -110,8 +112,9 @@ class Results:
                 self._link.call("send", messages=[draft])
                 where = f"attached in this thread, and {where}"
             notice = f"gitbus: the result has {len(data)} bytes, which is over max-body. All of it is {where}"
-            room = max(0, min(_EXCERPT_BYTES, most - len(notice.encode()) - 20))
-            yield f"{notice}\n\nIt begins:\n{data[:room].decode(errors='ignore').rpartition(' ')[0]}"
+            opening = f"{notice}\n\nIt begins:\n"
+            room = max(0, min(_EXCERPT_BYTES, most - len(opening.encode())))
+            yield opening + data[:room].decode(errors="ignore").rpartition(" ")[0]
             yield notice
         else:
             yield f"gitbus: the result ({result.stop_reason}) seems to hold a secret, so it was not sent. It is {where}"

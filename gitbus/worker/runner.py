@@ -17,11 +17,12 @@ from gitbus.format import secrets
 from . import lifeline
 from .job import FINISHED, Ending, Job
 
-_START_S = 120.0
-_CANCEL_S = 5.0
-_LAST_WORDS_S = 1.0
+_START_S = 120.0  # to open a session, which may include downloading an adapter
+_CANCEL_S = 5.0  # to end a turn when asked to
+_LAST_WORDS_S = 1.0  # for what is already in a pipe
+_EXIT_S = 5.0  # between a program closing its output and its exit status, on a busy machine
 _TICK_S = 0.05
-_STDERR_BYTES = 2000
+_STDERR_BYTES = 2000  # that a failure quotes
 _STDERR_SCANNED_BYTES = 64 * 1024
 
 Process = asyncio.subprocess.Process
@@ -40,7 +41,8 @@ def run(job: Job, timeout_s: float, interruption: Interruption) -> Ending:
     # Files, not pipes, which something left in the background could hold open.
     try:
         with TemporaryFile() as stderr:
-            ending = asyncio.run((_acp if job.program.mode == "acp" else _headless)(job, stderr, reason_to_stop))
+            drive = _acp if job.program.mode == "acp" else _headless
+            ending = asyncio.run(drive(job, stderr, reason_to_stop))
             job.stderr = _tail(stderr)
     except OSError as error:
         return Ending("error", f"could not be run: {error}")
@@ -64,7 +66,7 @@ async def _acp(job: Job, stderr: IO[bytes], reason_to_stop: Interruption) -> End
             with suppress(OSError):
                 return await asyncio.wait_for(turn, _LAST_WORDS_S)
             with suppress(TimeoutError):
-                await asyncio.wait_for(process.wait(), _LAST_WORDS_S)
+                await asyncio.wait_for(process.wait(), _EXIT_S)
             return _crash(process)
         finally:
             turn.cancel()

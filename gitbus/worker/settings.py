@@ -8,7 +8,7 @@ from gitbus.store.config import Config
 from gitbus_registry import runtimes
 from gitbus_registry.documents import Fields
 from gitbus_registry.errors import RegistryError
-from gitbus_registry.names import is_name, suggestion
+from gitbus_registry.names import is_name, patterns_for, sender_pattern, suggestion
 
 _ALL = "all"
 _TOOL_KINDS = ("read", "edit", "delete", "move", "search", "execute", "think", "fetch", "switch_mode", "other")
@@ -35,21 +35,17 @@ class Settings:
         for unknown in fields.rest:
             hint = suggestion(unknown, _FIELDS) or f" Fields: {', '.join(_FIELDS)}."
             raise Refused("bad_document", f"{fields.source}: no field {unknown[:40]!r}.{hint}")
-        return cls([f"*@{machine}", *map(_normalised, senders)], [kind.lower() for kind in permissions])
+        return cls([f"*@{machine}", *map(sender_pattern, senders)], [kind.lower() for kind in permissions])
 
     def accepts(self, name: str, machine: str) -> bool:
-        return not {name, f"{name}@{machine}", f"*@{machine}"}.isdisjoint(self.senders)
+        return not patterns_for(name, machine).isdisjoint(self.senders)
 
     def permits(self, kind: str) -> bool:
         return kind in self.permissions or _ALL in self.permissions
 
 
-def _normalised(sender: str) -> str:
-    return sender.strip().lower().removeprefix("@")
-
-
 def _is_sender(typed: str) -> bool:
-    name, at, machine = _normalised(typed).partition("@")
+    name, at, machine = sender_pattern(typed).partition("@")
     return (name == "*" or is_name(name)) and is_name(machine) if at else is_name(name)
 
 
