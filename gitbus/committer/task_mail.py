@@ -94,7 +94,8 @@ def _tell_one(batch: Batch, commit: str) -> None:
         return
     sender = _if_local(bus, change.agent)
     if sender and change.about == (task.id, task.queue, task.submitter):
-        signer, _ = bus.signer(sender), bus.signer(bus.machine)
+        signer = bus.signer(sender)
+        bus.signer(bus.machine)  # it signs the read mark, and must refuse before the batch changes
         told = "SELECT 1 FROM commits WHERE key = ? AND sender = ? AND arrival IS NOT NULL"
         if not batch.index.db.execute(told, (commit, sender.id)).fetchone():
             for message in _messages(bus, task, sender, commit, change):
@@ -107,30 +108,36 @@ def _tell_one(batch: Batch, commit: str) -> None:
 
 
 def _messages(bus: Bus, task: Task, sender: Agent, commit: str, change: Change) -> list[Message]:
-    (act, step), short, channels = _TOLD_AS[change.kind], task.id[:12], [submitters_channel(bus, task)]
-    labels, quiet = {"Task": step}, False
-    if change.kind == leases.CLAIM:
-        body, quiet = f"Claimed task {short}.", True
-    elif change.kind == leases.EXPIRE:
-        body = f"Task {short} is free again, because its claim ran out. Take it with: gitbus task claim {short}"
-        channels, quiet = [task.queue], task.recorded != OPEN
-    else:
-        body = tasks.outcome(bus, task, change)
-    if change.kind == leases.CANCEL:
-        holder = bus.state.agents.get(task.holder or "")
-        by_another = sender.id != task.submitter
-        worker = f"inbox/{holder.name}" if holder and not holder.retired else task.queue
-        channels = list(dict.fromkeys([worker, *channels * by_another]))
-    else:
+    (act, step), short = _TOLD_AS[change.kind], task.id[:12]
+    labels = {"Task": step}
+    if change.kind != leases.CANCEL:
         labels["Claim"] = change.claim or commit
     if change.kind in (leases.EXPIRE, leases.ABANDON):
         labels["Notice"] = "claim-expired"
-    messages = [reply(task, sender, channel, act, body, commit, **labels) for channel in channels]
-    for message in messages:
-        # Nobody in a group has begun a task that has no holder.
-        if quiet or (change.kind == leases.CANCEL and message.channel.startswith("channel/")):
-            message.labels = {**labels, "Quiet": "true"}
-    return messages
+    if change.kind == leases.CLAIM:
+        body = f"Claimed task {short}."
+    elif change.kind == leases.EXPIRE:
+        body = f"Task {short} is free again, because its claim ran out. Take it with: gitbus task claim {short}"
+    else:
+        body = tasks.outcome(bus, task, change)
+    return [
+        reply(task, sender, channel, act, body, commit, **labels, **({"Quiet": "true"} if quiet else {}))
+        for channel, quiet in _audience(bus, task, sender, change.kind).items()
+    ]
+
+
+def _audience(bus: Bus, task: Task, sender: Agent, kind: str) -> dict[str, bool]:
+    """The channels that are told, and for each whether quietly: in the thread, but in nobody's inbox."""
+    if kind == leases.EXPIRE:
+        return {task.queue: task.recorded != OPEN}
+    if kind != leases.CANCEL:
+        return {submitters_channel(bus, task): kind == leases.CLAIM}
+    holder = bus.state.agents.get(task.holder or "")
+    channels = [f"inbox/{holder.name}" if holder and not holder.retired else task.queue]
+    if sender.id != task.submitter:
+        channels.append(submitters_channel(bus, task))
+    # Nobody in a group has begun a task that has no holder.
+    return {channel: channel.startswith("channel/") for channel in channels}
 
 
 def _if_local(bus: Bus, agent_id: str) -> Agent | None:

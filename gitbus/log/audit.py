@@ -18,7 +18,7 @@ from gitbus.trust.registry import registry_ledger
 from gitbus_registry.state import State
 
 T = TypeVar("T")
-_CHUNK = 500
+_CHUNK = 500  # commits that a thread judges at a time
 _TRACKING = "remotes/bus/"
 _MAIL_FOLDERS = tuple(f"{kind}/" for kind in (*branches.CHANNEL_KINDS, branches.LANES))
 
@@ -66,7 +66,7 @@ def audit(path: str, bus_id: str | None, advance: Callable[[int], None] = lambda
     repository = Repository(path)
     if os.path.exists(f"{repository.path}/shallow"):
         raise Refused("incomplete", f"{path} is a shallow clone. First run there: git fetch --unshallow")
-    store, findings = _Store(repository), []
+    store = _Store(repository)
     refs = {name: tip for name, tip in repository.refs("refs/").items() if name.startswith(("heads/", "remotes/"))}
     damaged: dict[str, str] = {}
     buses = _find_buses(store, refs, bus_id, damaged)
@@ -79,12 +79,21 @@ def audit(path: str, bus_id: str | None, advance: Callable[[int], None] = lambda
         wanted = f"the bus {bus_id}" if bus_id else "a bus"
         raise Refused("other_bus" if bus_id else "no_bus", f"{path} does not hold {wanted}.")
     [(first, places)] = buses.items()
+    return _audit_bus(store, first, _tips_by_branch(refs, places), advance)
 
+
+def _tips_by_branch(refs: Mapping[str, str], places: list[str]) -> dict[str, list[str]]:
+    """A lane counts as one more tip of its channel."""
     tips: dict[str, list[str]] = {}
     for place, (name, tip) in itertools.product(places, refs.items()):
         if name.startswith(place):
             branch = name.removeprefix(place)
             tips.setdefault(branches.channel_of(branch) or branch, []).append(tip)
+    return tips
+
+
+def _audit_bus(store: _Store, first: str, tips: Mapping[str, list[str]], advance: Callable[[int], None]) -> Json:
+    findings = []
     for branch in sorted(tips):
         if branch.startswith(_MAIL_FOLDERS) and not (branches.is_channel(branch) or branches.forked_ledger(branch)):
             findings.append(_finding(tips[branch][0], branch, "stray_branch: it is named like mail, but is not read"))

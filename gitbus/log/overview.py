@@ -15,8 +15,8 @@ from .indexer import BITS
 from .views import COLUMNS, Row
 
 MOST_COUNTED = 100
-_THREAD_WINDOW = 400
-_END = 2**62
+_THREAD_WINDOW = 400  # messages looked at for one page of threads
+_END = 2**62  # after any seq or date
 
 # An answer from anyone settles a request, and so does its sender calling it off.
 _OPEN = (

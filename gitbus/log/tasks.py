@@ -8,6 +8,7 @@ from gitbus.errors import Refused
 from gitbus.format import leases
 from gitbus.protocol import Json
 from gitbus.trust.leases import CLAIMED, FINAL, OPEN, serves
+from gitbus_registry import names
 from gitbus_registry.entries import Agent
 from gitbus_registry.names import BUILT_IN_CHANNELS, name_of
 
@@ -42,6 +43,13 @@ class Task(NamedTuple):
     def change(self, kind: str, agent: Agent) -> leases.Change:
         return leases.Change(kind, agent.id, self.id, self.queue, self.submitter, self.claim or "")
 
+    def has_claim(self, typed: str | None) -> bool:
+        """Whether its latest claim is the one that an id, or a prefix of one, names. None stands for any."""
+        if typed is None:
+            return True
+        prefix = typed.strip().lower()
+        return bool(prefix) and (self.claim or "").startswith(prefix)
+
 
 def has_attempts(bus: Bus, task: Task) -> bool:
     return task.attempts < bus.state.policy["max-attempts"]
@@ -66,7 +74,7 @@ def find(bus: Bus, typed: str) -> Task:
 
 
 def listed(bus: Bus, queue: str | None, unfinished: bool) -> Iterator[Task]:
-    where = f"(?1 IS NULL OR branch = ?1) {'AND finished = 0' * unfinished}"
+    where = "(?1 IS NULL OR branch = ?1)" + (" AND finished = 0" if unfinished else "")
     return map(Task._make, bus.query(f"SELECT {_COLUMNS} FROM {_TASKS} WHERE {where} {_ORDER}", (queue,)))
 
 
@@ -78,9 +86,18 @@ def is_for(bus: Bus, task: Task, agent: Agent) -> bool:
     )
 
 
+def accepted_senders(bus: Bus, patterns: Sequence[str]) -> list[str]:
+    """The ids of the current agents that match any `name`, `name@machine` or `*@machine`."""
+    wanted, agents = set(map(names.sender_pattern, patterns)), bus.state.agents_by_name.values()
+    return [agent.id for agent in agents if wanted & names.patterns_for(agent.name, name_of(agent.machine))]
+
+
 def oldest_free(
-    bus: Bus, agent: Agent, now: float, senders: Sequence[str] | None, runtimes: Sequence[str]
+    bus: Bus, agent: Agent, now: float, senders: Sequence[str] | None, runtimes: Sequence[str] | None
 ) -> Task | None:
+    """By default, from any sender, and for any runtime or the agent's own."""
+    sender_ids = None if senders is None else accepted_senders(bus, senders)
+    runtimes = [agent.runtime or ""] if runtimes is None else runtimes
     groups = (f"channel/{name}" for name in (*BUILT_IN_CHANNELS, *bus.state.channels))
     queues = [f"inbox/{agent.name}", *(queue for queue in groups if serves(agent, queue, bus.state))]
     query = (
@@ -90,7 +107,7 @@ def oldest_free(
         "AND (runtime IS NULL OR runtime IN (SELECT value FROM json_each(?3))) "
         f"AND (claim IS NULL OR ((state = '{OPEN}' OR deadline <= ?4) AND attempts < ?5)) {_ORDER} LIMIT 1 OFFSET ?6"
     )
-    given = (*map(json.dumps, (queues, senders, runtimes)), now, bus.state.policy["max-attempts"])
+    given = (*map(json.dumps, (queues, sender_ids, runtimes)), now, bus.state.policy["max-attempts"])
     skipped = 0
     while found := bus.query(query, (*given, skipped)):
         if is_for(bus, task := Task(*found[0]), agent):

@@ -14,6 +14,8 @@ from gitbus.format.objects import Commit, Objects
 from gitbus.format.trailers import Trailers
 
 S = TypeVar("S")
+# Mail cites states in runs, and any other is soon built again from the last one read.
+_STATES_KEPT = 64
 
 
 class Record(NamedTuple):
@@ -24,7 +26,7 @@ class Record(NamedTuple):
 
 class Rules(Protocol[S]):
     def load(self, tree: str) -> S:
-        """The state that a tree holds. Raises Invalid."""
+        """The state in the tree of a valid commit."""
 
     def check(self, commit_id: str, commit: Commit, before: Sequence[S]) -> None:
         """Raise Invalid unless the commit may follow these states: none, one, or the sides of a fork."""
@@ -37,7 +39,7 @@ class Ledger(Generic[S]):
         self.records: dict[str, Record] = {}
         self.tip: str | None = None
         self._store = store
-        self.state_at = lru_cache(maxsize=64)(self._load)
+        self.state_at = lru_cache(maxsize=_STATES_KEPT)(self._load)
         self._ancestors = lru_cache(maxsize=16)(lambda commit: set(self.history(self.records, commit)))
 
     @property

@@ -23,7 +23,7 @@ from .ledger import Ledger, Record
 
 _NEWER = "upgrade_needed"
 _MAX_FILES = 50_000
-_MAX_BYTES = 64 * 1024 * 1024
+_MAX_BYTES = 64 * 1024 * 1024  # of all its files together
 
 
 def signer_of(commit: Commit, state: State) -> KeyHolder:

@@ -15,8 +15,9 @@ from gitbus_registry.entries import Agent
 from ..calls import Call, operation
 from . import membership, outgoing
 
-LEASE_TTL_S = 3600.0
-MOST_LEASES = 100
+_DEFAULT_TTL_S = 3600.0
+# For one agent. Each new pattern is compared with every lease that others hold.
+_MOST_LEASES = 100
 
 
 class _Lease(NamedTuple):
@@ -40,12 +41,12 @@ class _Lease(NamedTuple):
 
 
 @operation()
-def lease_take(call: Call, pattern: str, ttl: float = LEASE_TTL_S, project: str | None = None) -> Json:
+def lease_take(call: Call, pattern: str, ttl: float = _DEFAULT_TTL_S, project: str | None = None) -> Json:
     """Taking one's own pattern again renews it."""
     bus, agent = call.bus, acting_agent(call)
     wanted = Change(leases.TAKE, agent.id, pattern=patterns.normalise(pattern), project=_project(project))
     slot = (agent.id, wanted.project, wanted.pattern)
-    with_term(wanted, ttl)
+    check_ttl(ttl)
 
     def decide() -> tuple[str, Change]:
         live = _live(bus)
@@ -59,8 +60,9 @@ def lease_take(call: Call, pattern: str, ttl: float = LEASE_TTL_S, project: str 
                     f"'{wanted.pattern}'. Ask them, or take a narrower pattern.",
                     **{name: held[name] for name in ("holder", "pattern", "expires_at")},
                 )
-        if sum(lease.holder == agent.id and lease[:3] != slot for lease in live) >= MOST_LEASES:
-            raise Refused("too_large", f"An agent holds up to {MOST_LEASES} leases. Release some, or use wider ones.")
+        own = {(lease.holder, lease.project, lease.pattern) for lease in live if lease.holder == agent.id}
+        if len(own | {slot}) > _MOST_LEASES:
+            raise Refused("too_large", f"An agent holds up to {_MOST_LEASES} leases. Release some, or use wider ones.")
         return f"Lease {wanted.pattern} to {agent.name}", with_term(wanted, ttl)
 
     call.committer.ledgers.change_leases(decide)
@@ -75,7 +77,7 @@ def lease_release(call: Call, pattern: str | None = None, project: str | None = 
     released: dict[str, _Lease] = {}
 
     def matching() -> list[_Lease]:
-        return [x for x in _live(bus) if wanted in (None, x.pattern) and x.shares_project(scope)]
+        return [lease for lease in _live(bus) if wanted in (None, lease.pattern) and lease.shares_project(scope)]
 
     def own() -> _Lease | None:
         return next((lease for lease in matching() if lease.holder == agent.id), None)
@@ -110,12 +112,16 @@ def acting_agent(call: Call) -> Agent:
     return outgoing.still_here(call, call.agent())
 
 
+def check_ttl(ttl_s: float) -> None:
+    if not 0 < round(ttl_s * 1000) <= leases.LONGEST_TTL_MS:
+        raise UsageError("bad_ttl", "--ttl is more than 0 and at most 7d. For longer, renew it.")
+
+
 def with_term(change: Change, ttl_s: float) -> Change:
     """A term that begins now."""
-    ttl = round(ttl_s * 1000)
-    if not 0 < ttl <= leases.LONGEST_TTL_MS:
-        raise UsageError("bad_ttl", "--ttl is more than 0 and at most 7d. For longer, renew it.")
-    return change._replace(ttl=ttl, expires=int(time.time() * 1000) + ttl)
+    check_ttl(ttl_s)
+    ttl_ms = round(ttl_s * 1000)
+    return change._replace(ttl=ttl_ms, expires=int(time.time() * 1000) + ttl_ms)
 
 
 def _project(typed: str | None) -> str:
@@ -124,4 +130,5 @@ def _project(typed: str | None) -> str:
 
 def _live(bus: Bus) -> list[_Lease]:
     rows = map(_Lease._make, bus.query("SELECT * FROM paths INDEXED BY by_deadline WHERE deadline > ?", (time.time(),)))
-    return sorted((lease for lease in rows if not bus.state.agents[lease.holder].retired), key=lambda x: (x.pattern, x))
+    live = [lease for lease in rows if not bus.state.agents[lease.holder].retired]
+    return sorted(live, key=lambda lease: (lease.pattern, lease))

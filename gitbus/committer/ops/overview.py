@@ -1,35 +1,28 @@
 """The reads behind `gitbus web`. Nothing here marks a message read."""
 
-import base64
 import hashlib
 import os
 import time
 from collections import Counter
 
 from gitbus.errors import Refused, UsageError
-from gitbus.format import Invalid, objects
 from gitbus.log import overview as sql
 from gitbus.log import queries, tasks, views
-from gitbus.log.bus import Bus
 from gitbus.log.events import ANYTHING
 from gitbus.log.search import matching
-from gitbus.log.views import Row
 from gitbus.protocol import Json
-from gitbus.trust.registry import signer_of
 from gitbus_registry import names
 from gitbus_registry.entries import Agent
 
 from ..calls import Call, operation
-from .outgoing import reply_channel
+from .overview_items import IN_A_THREAD, detail, summary, task_summary
 from .status import status
 
-STUCK_AFTER_S = 15 * 60
+_STUCK_AFTER_S = 15 * 60
+# Items on a page. Each message has its signature checked again.
 _FRONT_PAGE = 8
 _PAGE = 25
 _THREAD_PAGE = 50
-# How much of a body is shown, in characters and lines.
-_IN_A_LIST = (1000, 16)
-_IN_A_THREAD = (8000, 200)
 
 
 @operation()
@@ -50,7 +43,7 @@ def overview_changes(call: Call, after: str = "", timeout: float = 0) -> str:
 def overview(call: Call, front: bool = False) -> Json:
     """What surrounds every page. With `front`, also the first messages of each queue."""
     bus, revision, (human, hint) = call.bus, _revision(call), _viewer(call)
-    problems = call.committer.notifier.problems()
+    problems, shown = call.committer.notifier.problems(), _FRONT_PAGE if front else 0
     roster = [
         {
             "name": name,
@@ -69,12 +62,10 @@ def overview(call: Call, front: bool = False) -> Json:
         "status": status(call),
         "agents": roster,
         "channels": [*names.BUILT_IN_CHANNELS, *sorted(bus.state.channels)],
-        "queues": {
-            name: _queue(call, human, name, None, _FRONT_PAGE * front) for name in ("held", "asked", "unread", "stuck")
-        },
+        "queues": {name: _queue(call, human, name, None, shown) for name in ("held", "asked", "unread", "stuck")},
         "any_held": sql.any_held(bus),
         "most_counted": sql.MOST_COUNTED,
-        "stuck_after_s": STUCK_AFTER_S,
+        "stuck_after_s": _STUCK_AFTER_S,
     }
 
 
@@ -96,8 +87,8 @@ def overview_threads(
     found, cursor = sql.threads(bus, branch, before, min(limit, _PAGE))
     listed = []
     for thread in found:
-        latest, first = _summary(bus, thread.latest), sql.message(bus, thread.id)
-        opening = _summary(bus, first) if first and first.id != latest["id"] else latest
+        latest, first = summary(bus, thread.latest), sql.message(bus, thread.id)
+        opening = summary(bus, first) if first and first.id != latest["id"] else latest
         listed.append({"id": thread.id, "first": opening, "latest": latest, "replies": sql.reply_count(bus, thread.id)})
     doubted = [commit._asdict() for commit in sql.doubted(bus, branch, None, _FRONT_PAGE)] if branch else []
     return {"branch": branch, "threads": listed, "next": cursor, "doubted": doubted}
@@ -110,13 +101,14 @@ def overview_thread(call: Call, id: str, start: int | None = None) -> Json:
     rows = queries.thread(bus, views.load(bus.repository, row.id).thread or row.id)
     if start is None:
         at = next((number for number, other in enumerate(rows) if other.id == row.id), 0)
+        # The first page will do, unless the message is near its end.
         start = 0 if at < _THREAD_PAGE - 10 else at - _THREAD_PAGE // 2
     start = min(start, len(rows) - 1)
     is_task = views.load(bus.repository, rows[0].id).is_task
     return {
-        "first": _summary(bus, rows[0]),
-        "task": _task(bus, tasks.find(bus, rows[0].id), time.time()) if is_task else None,
-        "messages": [_detail(call, human, found, _IN_A_THREAD) for found in rows[start : start + _THREAD_PAGE]],
+        "first": summary(bus, rows[0]),
+        "task": task_summary(bus, tasks.find(bus, rows[0].id), time.time()) if is_task else None,
+        "messages": [detail(call, human, found, IN_A_THREAD) for found in rows[start : start + _THREAD_PAGE]],
         "total": len(rows),
         "start": start,
         "earlier": max(0, start - _THREAD_PAGE) if start else None,
@@ -126,7 +118,7 @@ def overview_thread(call: Call, id: str, start: int | None = None) -> Json:
 
 @operation()
 def overview_message(call: Call, id: str) -> Json:
-    return _detail(call, _viewer(call)[0], views.find(call.bus, id), None)
+    return detail(call, _viewer(call)[0], views.find(call.bus, id), None)
 
 
 @operation()
@@ -134,7 +126,7 @@ def overview_search(call: Call, query: str, before: int | None = None) -> Json:
     """Matches, newest first. `before` counts from the oldest, so new mail does not shift a page."""
     human, rows = _viewer(call)[0], queries.among(call.bus, matching(call.bus, query), None, queries.EVERYTHING)
     earlier = rows[:before]
-    messages = [_detail(call, human, row) for row in reversed(earlier[-_PAGE:])]
+    messages = [detail(call, human, row) for row in reversed(earlier[-_PAGE:])]
     return {"messages": messages, "total": len(rows), "next": len(earlier) - len(messages) or None}
 
 
@@ -144,7 +136,7 @@ def overview_tasks(call: Call, state: str | None = None, before: int | None = No
     bus, now = call.bus, time.time()
     states = {task: tasks.state_of(bus, task, now) for task in tasks.listed(bus, None, unfinished=False)}
     earlier = [task for task, found in states.items() if state in (None, found)][:before]
-    listed = [_task(bus, task, now) for task in reversed(earlier[-_PAGE:])]
+    listed = [task_summary(bus, task, now) for task in reversed(earlier[-_PAGE:])]
     return {"tasks": listed, "counts": Counter(states.values()), "next": len(earlier) - len(listed) or None}
 
 
@@ -186,49 +178,7 @@ def _queue(call: Call, human: Agent | None, name: str, before: int | None, limit
     whose, sent_by = [human.id if human else ""], None
     if name == "stuck":
         whose = [agent.id for agent in call.bus.state.agents_by_name.values() if agent.id not in whose]
-        sent_by = time.time() - STUCK_AFTER_S
+        sent_by = time.time() - _STUCK_AFTER_S
     found = sql.queue(call.bus, name, whose, sent_by, before, limit)
-    messages = [_detail(call, human, row) for row in found.rows]
+    messages = [detail(call, human, row) for row in found.rows]
     return {"name": name, "messages": messages, "total": found.total, "exact": found.exact, "next": found.next}
-
-
-def _summary(bus: Bus, row: Row) -> Json:
-    return {**views.present(bus, row), "body": ""}
-
-
-def _task(bus: Bus, task: tasks.Task, now: float) -> Json:
-    return {**tasks.present(bus, task, now), "body": ""}
-
-
-def _detail(call: Call, human: Agent | None, row: Row, most: tuple[int, int] | None = _IN_A_LIST) -> Json:
-    bus = call.bus
-    view, message = views.present(bus, row), views.load(bus.repository, row.id)
-    shown = "".join(message.body[: most[0]].splitlines(keepends=True)[: most[1]]) if most else message.body
-    try:
-        replies_to = human and reply_channel(call, human, row, message)
-    except Refused:  # its author has been retired
-        replies_to = None
-    return {
-        **view,
-        "body": shown,
-        "characters_left_out": len(message.body) - len(shown),
-        "signature": _signature(bus, row.id, message.registry),
-        "reply_channel": replies_to,
-        "unread": bool(human and sql.is_unread(bus, human, row)),
-    }
-
-
-def _signature(bus: Bus, commit_id: str, cited: str) -> Json:
-    """Checked again from the commit's bytes, so that the verdict does not rest on the index."""
-    try:
-        commit = objects.verify_commit(bus.repository.read(commit_id, "commit") or b"")
-        signer_of(commit, bus.registry.state_at(cited))
-    except Invalid as invalid:
-        return {"verified": False, "reason": str(invalid)}
-    digest = hashlib.sha256(base64.b64decode(commit.public.split()[1])).digest()
-    return {
-        "verified": True,
-        "owner": commit.email,
-        "fingerprint": "SHA256:" + base64.b64encode(digest).decode().rstrip("="),
-        "key_ended": bus.state.keys[commit.public][1].ended,
-    }

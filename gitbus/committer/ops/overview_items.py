@@ -1,0 +1,71 @@
+"""One message or task, as the web page shows it."""
+
+import base64
+import hashlib
+from typing import NamedTuple
+
+from gitbus.errors import Refused
+from gitbus.format import Invalid, objects
+from gitbus.log import overview as sql
+from gitbus.log import tasks, views
+from gitbus.log.bus import Bus
+from gitbus.log.views import Row
+from gitbus.protocol import Json
+from gitbus.trust.registry import signer_of
+from gitbus_registry.entries import Agent
+
+from ..calls import Call
+from .outgoing import reply_channel
+
+
+class Excerpt(NamedTuple):
+    """How much of a body is shown."""
+
+    characters: int
+    lines: int
+
+
+IN_A_LIST = Excerpt(1000, 16)
+IN_A_THREAD = Excerpt(8000, 200)
+
+
+def summary(bus: Bus, row: Row) -> Json:
+    return {**views.present(bus, row), "body": ""}
+
+
+def task_summary(bus: Bus, task: tasks.Task, now: float) -> Json:
+    return {**tasks.present(bus, task, now), "body": ""}
+
+
+def detail(call: Call, human: Agent | None, row: Row, most: Excerpt | None = IN_A_LIST) -> Json:
+    bus = call.bus
+    view, message = views.present(bus, row), views.load(bus.repository, row.id)
+    shown = "".join(message.body[: most.characters].splitlines(keepends=True)[: most.lines]) if most else message.body
+    try:
+        replies_to = human and reply_channel(call, human, row, message)
+    except Refused:  # its author has been retired
+        replies_to = None
+    return {
+        **view,
+        "body": shown,
+        "characters_left_out": len(message.body) - len(shown),
+        "signature": _signature(bus, row.id, message.registry),
+        "reply_channel": replies_to,
+        "unread": bool(human and sql.is_unread(bus, human, row)),
+    }
+
+
+def _signature(bus: Bus, commit_id: str, cited: str) -> Json:
+    """Checked again from the commit's bytes, so that the verdict does not rest on the index."""
+    try:
+        commit = objects.verify_commit(bus.repository.read(commit_id, "commit") or b"")
+        signer_of(commit, bus.registry.state_at(cited))
+    except Invalid as invalid:
+        return {"verified": False, "reason": str(invalid)}
+    digest = hashlib.sha256(base64.b64decode(commit.public.split()[1])).digest()
+    return {
+        "verified": True,
+        "owner": commit.email,
+        "fingerprint": "SHA256:" + base64.b64encode(digest).decode().rstrip("="),
+        "key_ended": bus.state.keys[commit.public][1].ended,
+    }
