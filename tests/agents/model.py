@@ -53,7 +53,6 @@ class Request:
     """`text` is every string in it but the tool definitions; `news` is those that the request before lacked."""
 
     def __init__(self, body, previous=None):
-        self.body = body
         self.tools = "\n".join(_strings(body.get("tools")))
         self.strings = Counter(_strings({**body, "tools": None}))
         self.text = "\n".join(self.strings.elements())
@@ -74,7 +73,6 @@ class Model:
     def __init__(self, listener, as_tool):
         self.url = f"http://127.0.0.1:{listener.getsockname()[1]}"
         self.requests = []
-        self.side_requests = []  # those that offer no tools, such as for a title; they take no step
         self.default = Say()
         self._as_tool = as_tool
         self._steps, self._stalls, self._faults = deque(), [], []
@@ -105,8 +103,7 @@ class Model:
 
     def answer(self, body):
         """(text, None) or (None, tool call)"""
-        if not Request(body).tools:
-            self.side_requests.append(Request(body))
+        if not Request(body).tools:  # an aside, such as for a title, takes no step
             return "ok", None
         with self._lock:
             request = Request(body, self.requests[-1] if self.requests else None)
@@ -135,7 +132,6 @@ class _Handler(BaseHTTPRequestHandler):
         if stream := next((stream for end, stream in wire.BY_PATH.items() if path.endswith(end)), None):
             self._send(200, "text/event-stream", wire.encode(stream(*self.server.model.answer(body))))
         elif path.endswith(":generateContent"):
-            self.server.model.side_requests.append(Request(body))
             self._send(200, "application/json", json.dumps(wire.gemini("{}", None)[0][1]).encode())
         else:
             self.do_GET()

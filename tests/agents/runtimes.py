@@ -47,11 +47,10 @@ class Runtime:
         self.model.check()
         return done
 
-    def terminal(self, *flags, under=(), env=None, ready=True):
+    def terminal(self, *flags, under=(), env=None):
         words = [*under, self.binary, *self.terminal_flags, *flags]
         terminal = self.lab.terminal(*words, env={**self.env, **(env or {})}, cwd=self.project)
-        if ready:
-            terminal.shows(self.ready_text)
+        terminal.shows(self.ready_text)
         return terminal
 
     def _as_tool(self, step):

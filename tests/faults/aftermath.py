@@ -7,7 +7,7 @@ from contextlib import suppress
 
 import psutil
 
-from harness import eventually
+from harness import eventually, git
 
 
 def wait_for_git():
@@ -28,6 +28,11 @@ def age_locks(root):
         for lock in (name for name in names if name.endswith(".lock")):
             with suppress(FileNotFoundError):
                 os.utime(os.path.join(folder, lock), (time.time() - 120,) * 2)
+
+
+def check_whole(repository):
+    wait_for_git()  # fsck stumbles if a repack removes a pack under it
+    git(repository, "fsck", "--strict", "--no-dangling")
 
 
 class Snapshot:

@@ -7,8 +7,8 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
 import gitbus
-from faults.aftermath import wait_for_git
-from harness import eventually, git
+from faults.aftermath import check_whole
+from harness import eventually
 
 INBOXES = ("inbox/bob", "inbox/carol")
 
@@ -71,11 +71,6 @@ def load(machine, senders=4):
 def more(acknowledged, count):
     wanted = len(acknowledged) + count
     eventually(lambda: len(acknowledged) >= wanted)
-
-
-def check_whole(repository):
-    wait_for_git()  # fsck stumbles if a repack removes a pack under it
-    git(repository, "fsck", "--strict", "--no-dangling")
 
 
 def check_stored_once(machine, acknowledged):

@@ -6,9 +6,8 @@ from collections import Counter
 import pytest
 
 import gitbus
-from faults.aftermath import Snapshot, age_locks
+from faults.aftermath import Snapshot, age_locks, check_whole
 from faults.killing import GIT_CALLS, killed_in_git, steps_until_killed
-from faults.load import check_whole
 from faults.rounds import SOAK, chance, some, tally
 from gitbus.log.audit import audit
 from harness import bodies, git

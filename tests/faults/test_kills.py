@@ -4,8 +4,8 @@ import time
 
 import pytest
 
-from faults.aftermath import age_locks
-from faults.load import check_stored_once, check_whole, load, more, persistently, repeating
+from faults.aftermath import age_locks, check_whole
+from faults.load import check_stored_once, load, more, persistently, repeating
 from faults.rounds import chance, rounds, tally
 from gitbus.log.audit import audit
 from processes import kill_committer

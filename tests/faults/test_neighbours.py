@@ -10,7 +10,8 @@ import psutil
 import pytest
 
 import gitbus
-from faults.load import check_stored_once, check_whole, load, more
+from faults.aftermath import check_whole
+from faults.load import check_stored_once, load, more
 from faults.rounds import chance, rounds, tally
 from gitbus import protocol
 from gitbus.home import Home

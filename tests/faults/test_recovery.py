@@ -3,8 +3,7 @@
 import pytest
 
 import gitbus
-from faults.aftermath import Snapshot, age_locks
-from faults.load import check_whole
+from faults.aftermath import Snapshot, age_locks, check_whole
 from faults.rounds import chance, rounds, tally
 from harness import bodies, eventually
 from hooking import Session

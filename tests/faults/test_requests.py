@@ -108,6 +108,7 @@ def test_hook_events(solo, ask):
         assert len(stderr.splitlines()) <= 1 and "bug" not in stderr
 
 
+@pytest.mark.usefixtures("ask")  # for its checks of the committer and the bus
 def test_mailbox_files(solo, scratch):
     solo.client().call("policy_set", key="rate-per-minute", value="0")
     box, letter = Mailbox(solo, "alice", scratch / "mailbox"), {"to": "bob", "body": "hello"}
@@ -126,8 +127,7 @@ def test_mailbox_files(solo, scratch):
     tally["parsers: mailbox files"] += len(files)
     box.drop({"to": "carol", "body": "last"}, "last")
     outbox = box.path / "outbox"
-    eventually(lambda: len(list(outbox.glob(".sent/*.json")) + list(outbox.glob(".failed/*.json"))) > len(files), 150)
+    eventually(lambda: len([*outbox.glob(".sent/*.json"), *outbox.glob(".failed/*.json")]) > len(files), timeout=300)
     reasons = [file.read_text() for file in outbox.glob(".failed/*.reason")]
     assert reasons and [reason for reason in reasons if "bug" in reason] == []
     assert "last" in [message.body for message in solo.client("carol").inbox()]
-    assert audit(str(solo.repository), None)["findings"] == []

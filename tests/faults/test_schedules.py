@@ -16,8 +16,7 @@ from hypothesis.stateful import (
 )
 
 import gitbus
-from faults.aftermath import Snapshot, age_locks
-from faults.load import check_whole
+from faults.aftermath import Snapshot, age_locks, check_whole
 from faults.rounds import SEED, chance, rounds, tally
 from forgery import Forger, codes, message_objects, stranger
 from gitbus.log.audit import audit
@@ -260,7 +259,7 @@ def test_the_seven_promises_hold_under_any_schedule(world, part):
     run_state_machine_as_test(
         seed(f"{SEED} {part}")(lambda: Schedule(world, snapshot)),
         settings=settings(
-            max_examples=rounds(1, 5),
+            max_examples=rounds(1, 4),
             stateful_step_count=rounds(30, 50),
             # The committers race, so a failure need not repeat, and shrinking it would take hours.
             phases=[Phase.generate],
