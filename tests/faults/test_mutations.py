@@ -59,12 +59,7 @@ MUTATIONS = {
     "a merge carries nothing": (TRUST, "records.check_merge(found)", "pass", JUDGE),
     "hops follow the cause": (TRUST, "(reply.thread, reply.hops) != (thread, hops)", "False", JUDGE),
     "receipts are the machine's": (TRUST, "agent.machine != signer.id", "False", JUDGE),
-    "a registry change is allowed": (
-        REGISTRY,
-        "rules.check_change(before[0], self.load(commit.tree), signer)",
-        "pass",
-        JUDGE,
-    ),
+    "a registry change is allowed": (REGISTRY, "rules.check_change(", "(lambda *_: None)(", JUDGE),
 }
 
 
