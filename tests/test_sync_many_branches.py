@@ -32,6 +32,7 @@ def mini(world, laptop, monkeypatch):
     machine = world.blank("mini")
     for words in (["connect", laptop.text("invite"), "--machine", "mini"], ["join", "bob"]):
         machine.run(*words, env=NO_DAEMON)
+    laptop.run("sync")
     laptop.run("send", "alice,bob,all", "first", "--as", "alice")
     home = Home(machine.home)
     with closing(Committer(home, home.bus_id())) as committer:
