@@ -62,7 +62,7 @@ def measure_idle(rig: Rig) -> Iterator[Row]:
     before = so_far()
     time.sleep(_IDLE_S)
     cpu_s, commits = (now - then for now, then in zip(so_far(), before, strict=True))
-    yield Row("Idle committer, with its `git fetch`", f"{cpu_s / _IDLE_S:.2%} of a core", "", "", "under 0.5%")
+    yield Row("Idle committer, with its polls", f"{cpu_s / _IDLE_S:.2%} of a core", "", "", "under 0.5%")
     yield Row("Idle committer: new commits", f"{commits} in {_IDLE_S} s", "", "", "none")
 
 

@@ -19,6 +19,7 @@ from .options import Duration, json_option, session
 
 # A command that is going to fail at once has done so by then.
 _SETTLE_S = 1.5
+_KILL_PATIENCE_S = 10.0
 _LOG_TAIL_BYTES = 400
 
 
@@ -109,7 +110,7 @@ def stop(name: str, timeout: float) -> None:
     for process in remaining(timeout):
         with contextlib.suppress(psutil.Error):
             process.kill()
-    if left := remaining(timeout + 1):
+    if left := remaining(_KILL_PATIENCE_S):
         raise NeedsAttention("not_stopped", f"Process {left[0].pid} of {launch['agent']} is still running.")
     stopped = {"agent": launch["agent"], "stopped": launch["pids"]}
     output.result(stopped, f"Stopped {launch['agent']}." if family else f"{launch['agent']} has no process here.")
