@@ -1,6 +1,9 @@
 """GITBUS_NO_DAEMON=1: the committer runs inside each command."""
 
+import os
 import shlex
+import subprocess
+import sys
 from contextlib import ExitStack
 
 import pytest
@@ -72,3 +75,14 @@ def test_a_running_committer_is_used_rather_than_fought(solo):
     solo.run("send", "bob", "hi", "--as", "alice")
     assert bodies(solo.client("bob").inbox()) == ["hi"]
     assert solo.pid() == pid
+
+
+@pytest.mark.parametrize("later", ["atexit.register(send)", "threading.Timer(0.2, send).start()"])
+def test_a_program_can_send_after_its_main_thread_has_ended(solo, later):
+    program = (
+        "import atexit, threading, gitbus\n"
+        "def send(body='last'): gitbus.Client(agent='alice').send('bob', body)\n"
+        f"send('first'); {later}"
+    )
+    subprocess.run([sys.executable, "-c", program], env={**os.environ, **solo.env}, check=True)
+    assert bodies(solo.client("bob").inbox()) == ["first", "last"]

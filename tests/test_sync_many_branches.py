@@ -1,7 +1,9 @@
 """With many branches on a hub that is a directory, git is shown only a few. Nothing may be missed for that."""
 
+import gc
 from contextlib import closing
 
+import psutil
 import pytest
 
 from gitbus.committer.core import Committer
@@ -85,6 +87,16 @@ def test_lost_history_is_noticed_and_pushed_back(world, mini):
         assert held[branch] in git(world.hub, "rev-list", f"{PREFIX}{branch}")
 
 
+def test_pushes_that_git_redirects_to_a_host_run_the_usual_command(world, mini, monkeypatch):
+    monkeypatch.setenv("GIT_SSH_COMMAND", str(script(world.root / "ssh", 'exec git-shell -c "$2"')))
+    monkeypatch.setenv("GIT_SSH_VARIANT", "simple")
+    git(world.root, "config", "--global", f"url.hub.invalid:{world.root}/.pushInsteadOf", f"{world.root}/")
+    mini.syncer.remote = remote.Remote.configured(mini.bus.repository)
+    [sent] = call_as_bob(mini, "send", messages=[{"to": ["all"], "body": "over SSH", "key": "k"}])
+    mini.syncer.exchange()
+    assert git(world.hub, "rev-parse", f"{PREFIX}channel/all") == sent["id"]
+
+
 def test_a_narrow_push_sends_only_what_is_new_and_can_lose_a_race(world, laptop, mini, transfers):
     laptop.run("send", "all", "winner", "--as", "alice")
     [loser] = call_as_bob(mini, "send", messages=[{"to": ["all"], "body": "loser", "key": "k"}])
@@ -100,3 +112,17 @@ def test_a_narrow_push_sends_only_what_is_new_and_can_lose_a_race(world, laptop,
 
     mini.syncer.exchange()
     assert sorted(bodies(laptop.json("log", "all"))) == ["first", "loser", "winner"]
+
+
+def test_looking_at_the_hub_keeps_no_memory(world, mini):
+    tip = mini.syncer.theirs["registry"]
+    (world.hub / "packed-refs").write_text("".join(f"{tip} refs/tags/v{number:04}\n" for number in range(5000)))
+    mini.syncer.fetch(routine=True)
+    before = psutil.Process().memory_info().rss
+    gc.disable()  # a committer seldom collects
+    try:
+        for _ in range(100):
+            mini.syncer.fetch(routine=True)
+        assert psutil.Process().memory_info().rss - before < 10 * 1024 * 1024
+    finally:
+        gc.enable()

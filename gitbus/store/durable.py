@@ -43,7 +43,10 @@ def flush_paths(paths: Collection[str]) -> None:
 @contextlib.contextmanager
 def flushing(paths: Collection[str]) -> Iterator[None]:
     """Flush on other threads while the body runs, and wait for them."""
-    flushes = _flushers(os.getpid()).map(flush_path, paths)
+    try:
+        flushes = _flushers(os.getpid()).map(flush_path, paths)
+    except RuntimeError:  # pools take no work once the main thread has ended, so this thread flushes afterwards
+        flushes = map(flush_path, paths)
     yield
     list(flushes)
 

@@ -67,6 +67,10 @@ class Repository:
         self._git = pygit2.Repository(self.path, RepositoryOpenFlag.NO_SEARCH)
         self._odb = self._git.odb
 
+    def close(self) -> None:
+        """pygit2's objects form a cycle, so libgit2's memory would otherwise wait for the garbage collector."""
+        self._git.free()
+
     def prepare_for_writing(self) -> None:
         """Clear what a killed committer left. Call with the committer's lock held."""
         shutil.rmtree(self._scratch, ignore_errors=True)

@@ -81,6 +81,12 @@ class Remote:
         """Where it is, if that is on a file system of this machine."""
         return urls.local_path(self.resolved_url)
 
+    @cached_property
+    def _pushes_to_directory(self) -> bool:
+        """A `pushInsteadOf` rule may send pushes to a host, which need not run any command but git's usual one."""
+        targets = git.run(self.repository.path, "remote", "get-url", "--push", "--all", NAME).stdout.splitlines()
+        return bool(targets) and all(map(urls.local_path, targets))
+
     def list_branches(self) -> list[str]:
         outcome = self._require(git.run(self.repository.path, "ls-remote", "--heads", "--", self.url))
         return [line.partition("\trefs/heads/")[2] for line in outcome.stdout.splitlines()]
@@ -134,7 +140,8 @@ class Remote:
         if not self.directory:
             return None
         try:
-            tips = Repository(self.directory).refs(HEADS + self.prefix)
+            with contextlib.closing(Repository(self.directory)) as hub:
+                tips = hub.refs(HEADS + self.prefix)
         except Exception:  # git may manage, or will say what is wrong
             return None
         return {name: tip for name, tip in tips.items() if name.startswith(_STEMS)}
@@ -150,7 +157,8 @@ class Remote:
         return shlex.join(["git", *(w for rule in rules for w in ("-c", f"receive.hideRefs={rule}")), "receive-pack"])
 
     def _push_together(self, updates: Mapping[str, str | None], narrowly: bool) -> dict[str, Answer]:
-        receiver = [f"--receive-pack={self._receiver_that_shows_only(updates)}"] if narrowly and self.directory else []
+        narrowly = narrowly and bool(self.directory) and self._pushes_to_directory
+        receiver = [f"--receive-pack={self._receiver_that_shows_only(updates)}"] if narrowly else []
         heads = f"refs/heads/{self.prefix}"
         outcome = git.transfer(
             self.repository.path,
