@@ -16,7 +16,7 @@ test-runtimes: .venv/test bytecode
 	$(BIN)/pytest -n 2 -o addopts=--import-mode=importlib tests/terminal
 
 soak: .venv/test bytecode
-	GITBUS_SOAK=1 $(BIN)/pytest -n 2 tests/faults
+	GITBUS_SOAK=1 $(BIN)/pytest -n 3 tests/faults
 
 demo: .venv/base
 	$(BIN)/gitbus demo

@@ -101,8 +101,8 @@ class World:
 
     def blank(self, name, home=None):
         """A machine that has no bus yet."""
-        self.machines.append(Machine(home or self.root / name, name))
-        return self.machines[-1]
+        self.machines.append(machine := Machine(home or self.root / name, name))
+        return machine
 
     def first(self, name, *agents, remote=True):
         """The admin machine. `remote` is True for a new hub, None for no remote, or a URL."""

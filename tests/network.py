@@ -83,6 +83,8 @@ def unplugged(remote):
     try:
         yield
     finally:
+        for lock in away.glob("**/*.lock"):  # of a push that was under way, and lost its directory
+            lock.unlink(missing_ok=True)
         away.rename(remote)
 
 

@@ -5,6 +5,7 @@ import select
 import socket
 from contextlib import contextmanager
 
+import psutil
 import pytest
 
 import gitbus
@@ -59,6 +60,23 @@ def test_every_kind_of_request_works_straight_after_a_send(solo, scratch):
     [moved] = alice.send("bob", "after the ref was moved")
     assert solo.git("rev-list", "inbox/bob").split() == [message.id for message in reversed(alice.log("bob"))]
     assert alice.log("bob")[-1] == moved
+
+
+def test_requests_that_arrive_together_with_one_key_store_one_message(solo):
+    committer = psutil.Process(solo.pid())
+    with sender(solo) as one, sender(solo) as two, sender(solo) as three:
+        lines = [send_line("same", key="k"), send_line("same", key="k"), send_line("other", key="k")]
+        committer.suspend()
+        try:
+            for (connection, _), line in zip((one, two, three), lines, strict=True):
+                connection.sendall(line)
+        finally:
+            committer.resume()
+        answers = [next(answers) for _, answers in (one, two, three)]
+    [stored] = solo.client("bob").inbox()
+    outcomes = [answer["result"][0]["id"] if "result" in answer else answer["error"]["code"] for answer in answers]
+    assert outcomes == [stored.id if body == stored.body else "key_conflict" for body in ("same", "same", "other")]
+    assert solo.git("rev-list", "inbox/bob") == stored.id
 
 
 def test_pipelined_and_split_lines_are_answered_in_order(solo):

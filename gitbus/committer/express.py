@@ -55,7 +55,7 @@ class Express:
             try:
                 self._selector.select()
                 self._committer.bus.config.refresh()
-                results = sending.send_together(self._committer, self._requests(lines))
+                results = sending.send_together(self._committer, self._waves(lines))
             except Exception as error:  # each client's own thread will meet it again, and report it
                 logger.warning("a batch of sends failed: %r", error)
                 self._receive(lines)
@@ -70,10 +70,10 @@ class Express:
                 if result is None or peer.unsent:
                     self._selector.unregister(peer.socket).data[1].set()
 
-    def _requests(self, lines: dict[Peer, bytes]) -> Iterator[tuple[Peer, Call, list[Json]]]:
+    def _waves(self, lines: dict[Peer, bytes]) -> Iterator[dict[Peer, tuple[Call, list[Json]]]]:
         """Requests that come in while others are being signed join the same batch."""
         while peers := self._receive(lines):
-            yield from [(peer, *send) for peer in peers if (send := self._plain_send(peer, lines[peer]))]
+            yield {peer: send for peer in peers if (send := self._plain_send(peer, lines[peer]))}
 
     def _receive(self, lines: dict[Peer, bytes]) -> list[Peer]:
         """Add at most one request from each peer, and return those that were added."""

@@ -1,6 +1,7 @@
 """An optional ring for hosts that run no hooks: whoever pushes publishes an empty NATS message."""
 
 import asyncio
+import importlib
 import logging
 import threading
 from collections.abc import Callable
@@ -40,6 +41,7 @@ def announce_once(url: str, bus_id: str) -> None:
         await client.close()
 
     try:
+        importlib.import_module("nats")  # before the time limit starts
         with ThreadPoolExecutor(1) as pool:  # the caller's thread may be running an event loop of its own
             pool.submit(asyncio.run, asyncio.wait_for(publish(), _TIMEOUT_S)).result()
     except Exception as error:

@@ -1,14 +1,11 @@
-"""Storing mail. A request is checked whole before any of it is stored."""
+"""Sending mail. A request is checked whole before any of it is stored."""
 
 import contextlib
-from collections.abc import Iterable, Sequence
-from functools import partial
-from typing import TYPE_CHECKING, TypeVar
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from gitbus.errors import Refused
-from gitbus.format import records
 from gitbus.format.message import Attachment, Message
-from gitbus.format.records import Mark
 from gitbus.log import views
 from gitbus.log.batch import Batch
 from gitbus.log.views import COLUMNS, Row
@@ -18,15 +15,16 @@ from gitbus_registry.entries import Agent
 from gitbus_registry.errors import RegistryError
 
 from ..calls import Call, Shape, operation
-from . import drafts, membership
+from . import drafts, membership, storing
 from .drafts import Draft
-from .marking import is_for
 from .outgoing import Labels, Outgoing, address, route, still_here
 
 if TYPE_CHECKING:
     from ..core import Committer
 
 T = TypeVar("T")
+R = TypeVar("R")
+_Request = tuple[Call, Agent, list[Draft]]
 MOST_MESSAGES = 10_000
 _MAY_BE_RECENT = ("unknown_recipient", "not_member", "machine_expired")
 _DRAFT = Shape(Draft)
@@ -42,11 +40,14 @@ def send_drafts(call: Call, sender: Agent, given: list[Draft], labels: Labels) -
     if sender.key is None:
         membership.do_chores(call.committer)
     try:
-        attachments = None
+        attachments = []
         if any(draft.attach for draft in given):
             call.with_fresh_names(lambda: [address(call, sender, draft, ()) for draft in given])
             attachments = [drafts.store_attachments(call.bus, draft) for draft in given]
-        store = partial(_store_drafts, call, sender, labels, given, attachments)
+
+        def store(batch: Batch) -> list[Json]:
+            return storing.store(call, batch, *_addressed(call, sender, given, labels, attachments))
+
         return call.with_fresh_names(lambda: call.committer.writer.submit(store))
     except (Refused, RegistryError) as refusal:
         # A retry must find its message even if it could no longer be sent.
@@ -61,7 +62,7 @@ def send_message(call: Call, sender: Agent, message: Message) -> Json:
 
     def store(batch: Batch) -> Json:
         current = still_here(call, sender)
-        return _store(call, batch, current, [Outgoing(message, route(message, current, call.bus.state))])[0]
+        return storing.store(call, batch, current, [Outgoing(message, route(message, current, call.bus.state))])[0]
 
     return call.committer.writer.submit(store)
 
@@ -78,19 +79,43 @@ def _sent_before(call: Call, sender: Agent, draft: Draft, labels: Labels) -> lis
     return [views.present(bus, same[name]) for name in wanted] if wanted.keys() <= same.keys() else []
 
 
-def send_together(committer: "Committer", requests: Iterable[tuple[T, Call, list[Json]]]) -> dict[T, list[Json]]:
-    """Several callers' sends in one batch. One that is refused or slow is left out, and needs `send`."""
+def send_together(committer: "Committer", waves: Iterable[Mapping[T, tuple[Call, list[Json]]]]) -> dict[T, list[Json]]:
+    """Several callers' sends in one batch. One that is refused or slow is left out, and needs `send`.
+
+    Each step is taken for a whole wave, which keeps its code in the processor's caches.
+    """
 
     def store(batch: Batch) -> dict[T, list[Json]]:
-        results = {}
-        for caller, call, messages in requests:
-            with contextlib.suppress(*REFUSALS):
-                sender, given = _checked(call, messages)
-                if not any(draft.attach for draft in given):
-                    results[caller] = _store_drafts(call, sender, {}, given, None, batch)
+        results: dict[T, list[Json]] = {}
+        for wave in waves:
+            checked = _for_each(wave, lambda call, messages: (call, *_checked(call, messages)))
+            addressed = _for_each(
+                _quick(checked), lambda call, sender, given: (call, batch, *_addressed(call, sender, given, {}))
+            )
+            plans = _for_each(addressed, storing.plan)
+            results.update(zip(plans, storing.carry_out(batch, plans.values()), strict=True))
         return results
 
     return committer.writer.submit(store)
+
+
+def _for_each(requests: Mapping[T, tuple[Any, ...]], step: Callable[..., R]) -> dict[T, R]:
+    passed = {}
+    for caller, arguments in requests.items():
+        with contextlib.suppress(*REFUSALS):
+            passed[caller] = step(*arguments)
+    return passed
+
+
+def _quick(requests: Mapping[T, _Request]) -> dict[T, _Request]:
+    """Those with no attachment, and no key that an earlier one of the same sender has."""
+    quick, taken = {}, set[tuple[str, str]]()
+    for caller, (call, sender, given) in requests.items():
+        keys = {(sender.id, draft.key) for draft in given}
+        if taken.isdisjoint(keys) and not any(draft.attach for draft in given):
+            quick[caller] = (call, sender, given)
+            taken |= keys
+    return quick
 
 
 def _checked(call: Call, messages: list[Json]) -> tuple[Agent, list[Draft]]:
@@ -103,47 +128,10 @@ def _checked(call: Call, messages: list[Json]) -> tuple[Agent, list[Draft]]:
     return sender, given
 
 
-def _store_drafts(
-    call: Call,
-    sender: Agent,
-    labels: Labels,
-    given: list[Draft],
-    attachments: list[tuple[Attachment, ...]] | None,
-    batch: Batch,
-) -> list[Json]:
+def _addressed(
+    call: Call, sender: Agent, given: list[Draft], labels: Labels, attachments: Sequence[tuple[Attachment, ...]] = ()
+) -> tuple[Agent, list[Outgoing]]:
+    """Call with the bus locked. Also returns the sender as the registry now has it."""
     current = still_here(call, sender)
     pairs = zip(given, attachments or [()] * len(given), strict=True)
-    return _store(
-        call, batch, current, [outgoing for pair in pairs for outgoing in address(call, current, *pair, labels)]
-    )
-
-
-def _store(call: Call, batch: Batch, sender: Agent, outgoing: Sequence[Outgoing]) -> list[Json]:
-    bus = call.bus
-    new: dict[tuple[str, str], Outgoing] = {}
-    results: dict[tuple[str, str], Json] = {}
-    for item in outgoing:
-        message = item.message
-        slot = (message.channel, message.key)
-        earlier = batch.index.with_key(message, sender.id, COLUMNS)
-        first = new.setdefault(slot, item).message if not earlier else message
-        if (earlier and earlier[0] != message.digest()) or (first is not message and first != message):
-            raise Refused(
-                "key_conflict", f"The key {message.key!r} was used for another message to {message.to}. Use a new key."
-            )
-        if earlier:
-            results[slot] = views.present(bus, Row(*earlier[1:]), batch)
-    signer = bus.signer(sender)
-    # Whoever answers a message has read it.
-    reads = [Mark(records.READ, sender.id, cause) for m, _ in new.values() if (cause := m.in_reply_to)]
-    reads = [mark for mark in reads if is_for(call, sender, views.find(bus, mark.message))]
-    if reads:
-        bus.signer(bus.machine)
-    call.committer.rates.take(sender, len(new))
-    for slot, (message, routing) in new.items():
-        verdict = batch.append_message(message, sender, routing, signer)
-        row = Row(verdict.id, sender.id, verdict.date, False, routing.held)
-        results[slot] = views.describe(bus, row, message, sender, routing.recipients, {}, frozenset())
-    if reads:
-        batch.append_marks(reads)
-    return [results[message.channel, message.key] for message, _ in outgoing]
+    return current, [outgoing for draft, files in pairs for outgoing in address(call, current, draft, files, labels)]
