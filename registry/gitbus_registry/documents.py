@@ -35,7 +35,8 @@ def load(source: str, data: bytes) -> dict[str, Any]:
 
 
 def _plain(event: Any) -> Any:
-    if any(getattr(event, feature, None) for feature in ("anchor", "tag", "tags", "version")):
+    feature = vars(event).get
+    if feature("anchor") or feature("tag") or feature("tags") or feature("version"):
         raise yaml.YAMLError(f"line {event.start_mark.line + 1}: anchors, aliases, tags and directives are not allowed")
     return event
 
