@@ -102,8 +102,8 @@ def _against_redis(home: Path, names: list[str], path: Path) -> Iterator[Row]:
         for _ in range(_ROUNDS):
             one = median_s(lambda: client.send("bob", BODY), 100), median_s(add, 100)
             many = [1 / writes.concurrent_rate([partial(side, name) for name in names]) for side in (ours, theirs)]
-            batch = timed(lambda: client.send_many([{"to": "bob", "body": BODY}] * 1000)), timed(lambda: add(1000))
-            rounds.append((*one, *many, *(seconds / 1000 for seconds in batch)))
+            thousands = partial(client.send_many, [{"to": "bob", "body": BODY}] * 1000), partial(add, 1000)
+            rounds.append((*one, *many, *(1 / writes.batched_rate(thousand) for thousand in thousands)))
     medians = list(map(statistics.median, zip(*rounds, strict=True)))
     yield _row("One `Client.send`", medians[0], "Redis `XADD`", medians[1])
     for work, peer, at in [("64 senders, one channel", "Redis `XADD`", 2), ("`send_many` of 1,000", "Redis, piped", 4)]:

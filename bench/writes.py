@@ -18,6 +18,7 @@ BODY = "The retry path drops the old token.\nPlease look at the refresh before t
 _ROUNDS = 3
 SENDERS = 64
 _EACH = 100
+_BATCHES = 12
 
 Opener = Callable[[], AbstractContextManager[Callable[[], object]]]
 
@@ -34,7 +35,7 @@ def measure(rig: Rig) -> Iterator[Row]:
             one_channel.append(concurrent_rate([partial(sender, home, name, "bob") for name in names]))
             pairs = zip(names, reversed(names), strict=True)
             many_channels.append(concurrent_rate([partial(sender, home, *pair) for pair in pairs]))
-            batched.append(1000 / timed(lambda: client.send_many([{"to": "bob", "body": BODY}] * 1000)))
+            batched.append(batched_rate(lambda: client.send_many([{"to": "bob", "body": BODY}] * 1000)))
     commit_s, send_s = statistics.median(baseline), statistics.median(single)
     yield Row(
         "One `Client.send`", ms(send_s), f"`git commit -S`: {ms(commit_s)}", f"{commit_s / send_s:.1f}x faster", "4x"
@@ -79,6 +80,11 @@ def _signing_repository(rig: Rig) -> Path:
     for name, value in {"gpg.format": "ssh", "user.signingKey": key}.items():
         rig.git(repository, "config", name, value)
     return repository
+
+
+def batched_rate(send_thousand: Callable[[], object]) -> float:
+    """Over enough calls to include a checkpoint of the index, which alone can double the time of one."""
+    return 1000 * _BATCHES / sum(timed(send_thousand) for _ in range(_BATCHES))
 
 
 def concurrent_rate(openers: Sequence[Opener]) -> float:
