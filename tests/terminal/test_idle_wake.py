@@ -72,7 +72,8 @@ def test_two_claude_codes_in_one_directory_keep_their_mail_across_clear(lab, sol
     bob.type("half a thought")
     only_own_mail(solo, claude, {"alice": "second-a", "bob": "second-b"})
     assert "half a thought" in bob.screen()
-    assert sum("--wait" in process.cmdline() for process in lab.processes()) <= 2
+    # Each turn starts a waiter, and the one that it replaces takes a moment to exit.
+    eventually(lambda: sum("--wait" in process.cmdline() for process in lab.processes()) <= 2)
 
 
 def test_claude_code_acts_on_mail_that_waited_for_its_start(lab, solo):
