@@ -83,7 +83,7 @@ def _signing_repository(rig: Rig) -> Path:
 
 
 def batched_rate(send_thousand: Callable[[], object]) -> float:
-    """Over enough calls to include a checkpoint of the index, which alone can double the time of one."""
+    """Over enough calls to include a slow one: about one in a dozen takes twice as long."""
     return 1000 * _BATCHES / sum(timed(send_thousand) for _ in range(_BATCHES))
 
 

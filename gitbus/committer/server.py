@@ -66,7 +66,7 @@ class Server:
         self._committer.mailboxes.start()
         threading.Thread(target=self._tidy, name="upkeep", daemon=True).start()
         threading.Thread(target=self._report_presence, name="presence", daemon=True).start()
-        installed, replaced_ticks, next_tick = _identity(version.__file__), 0, 0.0
+        installed, replaced_ticks, next_tick = durable.stamp(version.__file__), 0, 0.0
         try:
             while not self._stopping and replaced_ticks < _INSTALL_SETTLE_TICKS:
                 if self._listener.fileno() in select.select([self._listener.fileno(), self._alarm], [], [], _TICK_S)[0]:
@@ -75,7 +75,7 @@ class Server:
                     next_tick = time.monotonic() + _TICK_S
                     if not self._still_at_home():
                         return False
-                    replaced_ticks += _identity(version.__file__) not in (installed, None)
+                    replaced_ticks += durable.stamp(version.__file__) not in (installed, None)
             return not self._stopping
         finally:
             self._shut_down()
@@ -90,7 +90,7 @@ class Server:
     def _shut_down(self) -> None:
         self._stopping = True
         at_home = self._still_at_home()
-        if _identity(self._path) == (self._socket_file.st_ino, self._socket_file.st_mtime_ns):
+        if durable.stamp(self._path) == (self._socket_file.st_ino, self._socket_file.st_mtime_ns):
             durable.remove(self._path)
         self._listener.close()
         self._sync.stop()
@@ -173,11 +173,3 @@ def _parse(line: bytes) -> Json | None:
     except (ValueError, RecursionError):
         return None
     return request if isinstance(request, dict) else None
-
-
-def _identity(path: str) -> tuple[int, int] | None:
-    try:
-        found = os.stat(path)
-    except OSError:
-        return None
-    return found.st_ino, found.st_mtime_ns

@@ -84,6 +84,15 @@ def make_directory(path: str) -> None:
         flush_path(os.path.dirname(path))
 
 
+def stamp(path: str) -> tuple[int, int] | None:
+    """Changes when the file is replaced or written."""
+    try:
+        found = os.stat(path)
+    except OSError:
+        return None
+    return found.st_ino, found.st_mtime_ns
+
+
 def remove(path: str) -> None:
     with contextlib.suppress(FileNotFoundError):
         os.unlink(path)

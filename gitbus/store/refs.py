@@ -69,7 +69,7 @@ def _lock(path: str, new: str) -> None:
 
 def clear_stale_locks(root: str) -> None:
     """Run by a new committer. An empty, fresh lock may belong to someone's `git gc`, so it stays."""
-    for lock in [*Path(root).glob("*.lock"), *(path for path in _files(f"{root}/refs") if path.suffix == ".lock")]:
+    for lock in [*Path(root).glob("*.lock"), *locks_under(f"{root}/refs")]:
         with contextlib.suppress(FileNotFoundError):
             found = lock.stat()
             ours = lock.name != "packed-refs.lock" and (found.st_size or "refs/remotes/" in str(lock))
@@ -86,6 +86,10 @@ def drop_unfinished(directory: str, exists: Callable[[str], bool]) -> None:
             target = ref.read_text(errors="replace").strip()
             if ref.suffix != ".lock" and not (COMMIT_ID.fullmatch(target) and exists(target)):
                 ref.unlink()
+
+
+def locks_under(directory: str) -> list[Path]:
+    return [path for path in _files(directory) if path.suffix == ".lock"]
 
 
 def _files(directory: str) -> list[Path]:

@@ -120,23 +120,17 @@ class Repository:
 
     def refs(self, prefix: str) -> dict[str, str]:
         """The refs under a prefix, by the rest of their names."""
-        start = prefix.encode()
+        start, packed_refs = prefix.encode(), f"{self.path}/packed-refs"
         while True:
-            packed = self._packed_refs_stamp()
+            packed = durable.stamp(packed_refs)
             found = {
                 name[len(start) :].decode(errors="replace"): str(target)
                 for ref in self._git.references.iterator()
                 if (name := ref.raw_name).startswith(start) and isinstance(target := ref.raw_target, pygit2.Oid)
             }
             # libgit2 reads packed refs before loose ones, so one that was packed meanwhile would show an old value.
-            if packed == self._packed_refs_stamp():
+            if packed == durable.stamp(packed_refs):
                 return found
-
-    def _packed_refs_stamp(self) -> tuple[int, int] | None:
-        with contextlib.suppress(FileNotFoundError):
-            found = os.stat(f"{self.path}/packed-refs")
-            return found.st_ino, found.st_mtime_ns
-        return None
 
     def moving_refs(self, moves: Mapping[str, Move]) -> contextlib.AbstractContextManager[None]:
         return refs.moving(self.path, moves, self.ref)

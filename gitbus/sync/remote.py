@@ -5,7 +5,6 @@ shown only those that matter. Over a network that would take a second connection
 """
 
 import contextlib
-import glob
 import os
 import re
 import shlex
@@ -16,6 +15,7 @@ from pathlib import Path
 from typing import Literal, NamedTuple
 
 from gitbus.format import branches
+from gitbus.store import refs
 from gitbus.store.repository import HEADS, Repository
 from gitbus_notify.process import Outcome
 
@@ -197,8 +197,7 @@ class Remote:
         self.repository.flush_packs()
 
     def _clear_stale_locks(self) -> None:
-        # Packing refs removes directories meanwhile, which `Path.rglob` would not survive.
-        for lock in glob.glob(f"{glob.escape(self.repository.path)}/{TRACKING}**/*.lock", recursive=True):
+        for lock in refs.locks_under(f"{self.repository.path}/{TRACKING}"):
             with contextlib.suppress(FileNotFoundError):
                 if abs(time.time() - os.path.getmtime(lock)) > _STALE_LOCK_S:
                     os.unlink(lock)
