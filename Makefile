@@ -36,7 +36,7 @@ test-oldest: .venv/test bytecode .venv/oldest/ready
 	.venv/oldest/bin/git --version
 	PATH="$(CURDIR)/.venv/oldest/bin:$$PATH" $(PYTEST) $(WORKERS) $(GIT_TESTS)
 
-# These two need servers, a browser and Node.js: see .ci/run. They install the agent CLIs into the user's cache.
+# These two need servers, a browser and micromamba: see .ci/run. They install the agent CLIs into the user's cache.
 test-integration: .venv/test bytecode
 	tests/support/agents/install
 	$(PYTEST) -n 2 tests/integration $(patsubst %,--ignore=tests/integration/%,slow system release terminal newest)

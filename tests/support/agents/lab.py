@@ -17,7 +17,8 @@ from support.network import alive
 from support.servers import program
 
 # Read at import, before a test replaces HOME.
-PACKAGES = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "gitbus-ci/runtimes/node_modules")
+_CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "gitbus-ci")
+PACKAGES, NODE = _CACHE / "runtimes/node_modules", _CACHE / "node/bin"
 
 _HAND_OVER_LISTENER = """
 import socket
@@ -36,7 +37,7 @@ class Lab:
         for folder in (self.home, self.root / "tmp"):
             folder.mkdir()
         (self.home / ".gitconfig").write_text("[user]\nname = test\nemail = test@example.invalid\n")
-        path = [Path(GITBUS).parent, PACKAGES / ".bin", Path(program("node")).parent, "/usr/bin", "/bin"]
+        path = [Path(GITBUS).parent, PACKAGES / ".bin", NODE, "/usr/bin", "/bin"]
         self.env = {
             "HOME": str(self.home),
             "PATH": os.pathsep.join(map(str, path)),
