@@ -9,7 +9,7 @@ pytest.register_assert_rewrite("faults", "support.harness", "support.released")
 
 from support.harness import GITBUS, World  # noqa: E402
 
-_FOREIGN = ("GIT", "XDG_", "SSH_", "CLAUDE", "CODEX_", "GEMINI_", "TMUX", "DBUS_", "DISPLAY", "WAYLAND_")
+_FOREIGN = ("GIT", "XDG_", "SSH_", "CLAUDE", "CODEX_", "GEMINI_", "TMUX", "KITTY_", "DBUS_", "DISPLAY", "WAYLAND_")
 # Checks that take long at best. As for the rest, the time-out only bounds a failure.
 _SLOW = Path(__file__).with_name("integration")
 

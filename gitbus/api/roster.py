@@ -16,7 +16,8 @@ class Join(Request[AgentView], name="join", repeatable=True, slow=True):
     directory: str | None = None
     notify_command: str | None = None
     wake: str | None = None
-    tmux: dict[str, str] | None = None
+    pane: dict[str, str] | None = None  # the `pane` and `socket` of the terminal that `wake` names, or else of tmux
+    tmux: dict[str, str] | None = None  # what earlier clients send for `pane`
     mailbox: str | None = None
     launch_command: str | None = None
     budget: str | None = None  # dollars for a day. "none" removes it.

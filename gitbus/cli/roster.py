@@ -18,8 +18,10 @@ from .options import Duration, command, session
 @click.option("--human/--no-human", default=None, help="A person: gets held mail, and can release it.")
 @click.option("--dir", "directory", metavar="D", help="Commands run in D act as this agent. With --runtime: here.")
 @click.option("--notify-command", metavar="CMD", help="Run this when it has mail. '' removes it.")
-@click.option("--wake", metavar="HOW", help="auto (as its runtime does), tmux, desktop, none, or an adapter's name.")
-@click.option("--pane", metavar="TARGET", help="For --wake tmux. Default: the pane that its session runs in.")
+@click.option(
+    "--wake", metavar="HOW", help="auto (as its runtime does), terminal, tmux, kitty, desktop, none, or an adapter."
+)
+@click.option("--pane", metavar="TARGET", help="For --wake tmux or kitty. Default: the pane that its session runs in.")
 @click.option("--mailbox", metavar="DIR", help="Also send and receive its mail as files in DIR. '' removes it.")
 @click.option("--launch-command", metavar="CMD", help="What `gitbus start` runs for it. '' removes it.")
 @click.option("--budget", metavar="USD", help="Stop waking it once it has cost this in a UTC day. none removes it.")
@@ -28,11 +30,17 @@ def join(name: str | None, directory: str | None, mailbox: str | None, pane: str
 
     With no name, it is this session's or this directory's agent, or a new one named after the directory.
     """
-    tmux = {"pane": pane, "socket": os.environ.get("TMUX", "").rsplit(",", 2)[0]} if pane else None
-    request = roster.Join(name=name, directory=absolute(directory), mailbox=absolute(mailbox), tmux=tmux, **options)
+    where = _pane_settings(pane, options["wake"]) if pane else None
+    request = roster.Join(name=name, directory=absolute(directory), mailbox=absolute(mailbox), pane=where, **options)
     agent = session().call(request)
     next_step = f"gitbus send TO TEXT --as {agent['name']}"
     output.result(agent, f"Joined as {agent['name']}@{agent['machine']}. Next: {next_step}")
+
+
+def _pane_settings(pane: str, adapter: str | None) -> dict[str, str]:
+    from gitbus_notify import terminal  # slow to import
+
+    return {"pane": pane, "socket": terminal.kind_of(adapter).socket_in(os.environ)}
 
 
 @click.group()

@@ -52,7 +52,7 @@ def _describe(name: str) -> Json:
         "configured": checks.installed_scopes(manifest, _project()),
         "supports": [*(part.kind for part in manifest.install.parts), *filter(others.get, others)],
         "events": dict(manifest.hooks.events),
-        "wake": manifest.wake.adapter or ("tmux" if manifest.wake.empty_prompt else None),
+        "wake": manifest.wake.adapter or ("terminal" if manifest.wake.empty_prompt else None),
         "source": manifest.source,
         "manifest": manifest.document,
     }

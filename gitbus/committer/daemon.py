@@ -14,6 +14,7 @@ from gitbus.api import protocol
 from gitbus.home import Home
 from gitbus.log.failures import as_error
 from gitbus.mode import Mode
+from gitbus_notify import terminal
 
 from .core import Committer
 from .server import Server
@@ -29,7 +30,7 @@ def run(home: Home, lock: int, report_to: int | None = None) -> None:
     os.umask(0o077)
     os.chdir("/")
     # It serves every agent, so it must not pass for the one that happened to start it.
-    for name in ("GITBUS_AGENT", "GITBUS_NO_DAEMON", "TMUX", "TMUX_PANE", *protocol.session_variables(os.environ)):
+    for name in ("GITBUS_AGENT", "GITBUS_NO_DAEMON", *terminal.VARIABLES, *protocol.session_variables(os.environ)):
         os.environ.pop(name, None)
     _tune_for_many_threads()
     try:

@@ -34,7 +34,7 @@ _TELLING = re.compile(
     r"PROXY|TOKEN|PASS|SECRET|CRED|AUTH|KEY|CERT|CA_BUNDLE|KRB5|GNUPG|NETRC",
     re.IGNORECASE,
 )
-_INCIDENTAL = re.compile(r"_|PWD|OLDPWD|SHLVL|TMUX.*|GITBUS_.*")
+_INCIDENTAL = re.compile(r"_|PWD|OLDPWD|SHLVL|TMUX.*|KITTY_.*|GITBUS_.*")
 _HOUR_S = 3600.0
 # Hosts ban an address for failed logins, and some callers have a new environment every time.
 _MOST_FAILURES_AN_HOUR = 8

@@ -21,8 +21,10 @@ from gitbus.sync.syncer import Syncer
 from gitbus.sync.transport import git, hub, urls
 from gitbus.sync.transport.failures import DiskFull, OtherBus
 from gitbus.usage.meter import Meter
+from gitbus.waking.notifier import Notifier
 from gitbus_registry.names import name_of
 
+from . import terminals
 from .status import StatusReporter, key_holders
 
 _PROBE = "refs/gitbus/doctor"
@@ -37,7 +39,9 @@ Findings = Iterator[Finding]
 
 
 @Doctor.handler
-def doctor(request: Doctor, bus: Bus, syncer: Syncer, sessions: Sessions, reporter: StatusReporter) -> list[Check]:
+def doctor(
+    request: Doctor, bus: Bus, syncer: Syncer, sessions: Sessions, reporter: StatusReporter, notifier: Notifier
+) -> list[Check]:
     checks = {
         "write": _write(bus),
         "disk": _disk(bus),
@@ -63,7 +67,7 @@ def doctor(request: Doctor, bus: Bus, syncer: Syncer, sessions: Sessions, report
         if result["check"] == "admins" and not result["findings"] and not invites.recovery_keys(bus.state):
             how = invites.how_to_make_a_recovery_key(bus, syncer)
             result["suggestion"] = f"There is no recovery key. On an admin machine, make one to keep offline: {how}"
-    return results
+    return [*results, *terminals.checks(bus, sessions, notifier)]
 
 
 def _inapplicable(bus: Bus, syncer: Syncer) -> dict[str, str]:

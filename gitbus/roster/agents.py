@@ -179,8 +179,9 @@ def _placed(settings: Json, given: str | None, here: str | None) -> Json:
 
 def _settings(request: Join, name: str, settings: Json, cwd: str | None, mailboxes: Mailboxes) -> Json:
     """An agent's section of config.yaml, once the request has been applied to its present `settings`."""
-    if request.notify_command is not None or request.wake or request.tmux:
-        settings["notify"] = chosen_wake(request.notify_command, cwd, request.wake, request.tmux)
+    pane = request.pane or request.tmux
+    if request.notify_command is not None or request.wake or pane:
+        settings["notify"] = chosen_wake(request.notify_command, cwd, request.wake, pane)
     if request.launch_command is not None:
         settings["launch"] = command_settings(request.launch_command, cwd, "--launch-command")
     if request.budget is not None:

@@ -7,6 +7,7 @@ from gitbus.api.errors import Refused
 from gitbus.api.sessions import Bind, BindLaunch, Bound, Launching, LaunchOf, LaunchView, NotePresence
 from gitbus.log.bus import Bus
 from gitbus.projects import Checkout
+from gitbus_notify import terminal
 from gitbus_registry.entries import Agent
 from gitbus_registry.names import name_of
 
@@ -15,6 +16,7 @@ from .binder import wake_environment
 from .bindings import Binding, Sessions
 from .identity import Identity
 from .naming import Namer
+from .terminals import adapter_for
 from .workspace import Workspace
 
 
@@ -81,7 +83,11 @@ def bind_launch(request: BindLaunch, identity: Identity, bus: Bus, sessions: Ses
     def launch(agent: Agent) -> None:
         environment = wake_environment(request.environment, (), shared=False)
         process = identity.lineage[0]
-        sessions.observe(Binding(agent=agent.id, kind="run", process=process, directory=cwd, environment=environment))
+        binding = Binding(agent=agent.id, kind="run", process=process, directory=cwd, environment=environment)
+        # Typing is the one way to wake that needs no hook to have run.
+        if manifest and adapter_for(manifest, environment, process) == terminal.NAME:
+            binding = replace(binding, runtime=manifest.name, adapter=terminal.NAME)
+        sessions.observe(binding)
 
     runtime = manifest.name if manifest else None
     with sessions.lock:

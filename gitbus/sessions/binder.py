@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 from gitbus.api.errors import Refused
 from gitbus.log.bus import Bus
 from gitbus.projects import Checkout
+from gitbus_notify import terminal
 from gitbus_registry.entries import Agent
 from gitbus_registry.names import name_of
 from gitbus_registry.runtimes import Manifest
@@ -18,9 +19,7 @@ from .bindings import NOBODY, Binding, Sessions
 from .evidence import Evidence, strongest
 from .identity import Identity, taken
 from .processes import Process
-from .terminals import Terminal, prompted_in
-
-_TMUX = ("TMUX", "TMUX_PANE")
+from .terminals import Terminal, adapter_for, prompted_in
 
 
 @dataclass
@@ -87,7 +86,9 @@ class Binder:
             terminal=self._terminal,
             directory=base.directory or self._identity.caller.cwd,
             for_task=for_task,
-            adapter=wake.adapter if attended and not for_task else None,
+            adapter=adapter_for(self._manifest, environment, None if self._shared else self._process)
+            if attended and not for_task
+            else None,
             environment=wake_environment(environment, wake.variables, self._shared),
         )
 
@@ -171,9 +172,9 @@ class Binder:
                 self._sessions.end(replaced)
         return next(iter(agents), None)
 
-    def _shown_in(self, terminal: Terminal) -> Binding | None:
+    def _shown_in(self, shown: Terminal) -> Binding | None:
         bindings = self._sessions.bindings.values()
-        return next((b for b in bindings if b.is_live and processes.same(b.terminal, terminal.process)), None)
+        return next((b for b in bindings if b.is_live and processes.same(b.terminal, shown.process)), None)
 
     def _cleared(self) -> Binding | None:
         """The session that this one replaces, unless several in this directory could be."""
@@ -217,5 +218,9 @@ class Binder:
 
 def wake_environment(environment: dict[str, str], variables: tuple[str, ...], shared: bool) -> dict[str, str]:
     """What an adapter needs to reach a session. An empty value hides the committer's own."""
-    kept = {name: environment[name] for name in ("PATH", "HOME", *(() if shared else _TMUX)) if name in environment}
+    kept = {
+        name: environment[name]
+        for name in ("PATH", "HOME", *(() if shared else terminal.VARIABLES))
+        if name in environment
+    }
     return kept | {name: environment.get(name, "") for name in variables}

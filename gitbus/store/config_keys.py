@@ -15,7 +15,9 @@ _ADAPTER_KEYS = {
     "codex": (),
     "command": ("command",),
     "desktop": (),
+    "kitty": ("pane", "socket"),
     "none": (),
+    "terminal": (),
     "tmux": ("pane", "socket"),
     "waiter": (),
 }

@@ -107,6 +107,15 @@ class Notifier:
         wake = Wake(self._bus.home.path, agent.name, unread, messages[-1], TIMEOUT_S, settings)
         return Due(agent, self._with_session(agent, wake), messages)
 
+    def trial(self, agent: Agent) -> Wake | None:
+        """A wake for no mail, with which an adapter can check that it would reach the agent."""
+        settings = self.settings(agent)
+        return (
+            self._with_session(agent, Wake(self._bus.home.path, agent.name, 0, "", TIMEOUT_S, settings))
+            if settings
+            else None
+        )
+
     def _to_wake_for(self, agent: Agent, again: bool) -> list[str]:
         by_hook = self._is_woken_for_its_hooks(agent)
         left_by_hooks = [id for session in self._sessions.live(agent.id) if by_hook for id in session.owed]
@@ -150,6 +159,7 @@ class Notifier:
         if session:
             fifo = self._sessions.fifo_of(session)
             wake = replace(wake, session=session.session or None, fifo=fifo, environment=session.environment)
+            wake = replace(wake, pid=session.own_process.pid if session.own_process else None)
         with contextlib.suppress(RegistryError):  # `join --runtime` takes any name
             manifest = runtimes.load((session and session.runtime) or agent.runtime or "")
             program = manifest.program(wake.environment.get("PATH"))

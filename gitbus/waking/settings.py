@@ -6,7 +6,7 @@ from gitbus.api.errors import UsageError
 from gitbus.api.protocol import Json
 from gitbus.log.bus import Bus
 from gitbus.sessions.bindings import Sessions
-from gitbus_notify import WakeError, desktop, load_adapter
+from gitbus_notify import WakeError, desktop, load_adapter, terminal
 from gitbus_registry.entries import Agent
 
 _NO_WAKE = "none"
@@ -37,9 +37,12 @@ def command_settings(command: str, cwd: str | None, option: str) -> Json | None:
     return {"command": command} | ({"dir": cwd} if cwd else {}) if words else None
 
 
-def chosen_wake(command: str | None, cwd: str | None, adapter: str | None, tmux: dict[str, str] | None) -> Json | None:
+def chosen_wake(command: str | None, cwd: str | None, adapter: str | None, pane: dict[str, str] | None) -> Json | None:
     """The `notify` section of config.yaml for these options of `join`. None leaves it to the runtime."""
-    implied = {"command": command_settings(command or "", cwd, "--notify-command"), "tmux": tmux}
+    implied = {
+        "command": command_settings(command or "", cwd, "--notify-command"),
+        terminal.kind_of(adapter).program: pane,
+    }
     chosen = {name for name, given in implied.items() if given} | ({adapter.lower()} if adapter else set())
     if len(chosen) > 1:
         raise UsageError("bad_wake", f"An agent is woken in one way, but this gives {' and '.join(sorted(chosen))}.")
@@ -54,4 +57,6 @@ def chosen_wake(command: str | None, cwd: str | None, adapter: str | None, tmux:
             load_adapter(adapter)
     except WakeError as error:
         raise UsageError("bad_wake", f"--wake takes auto, none or an adapter, and there is {error}.") from None
-    return {**{name: value for name, value in (tmux or {}).items() if value}, "adapter": adapter}
+    if pane and (problem := terminal.KINDS[adapter].problem_with(pane.get("pane", ""), pane.get("socket", ""))):
+        raise UsageError("bad_wake", problem)
+    return {**{name: value for name, value in (pane or {}).items() if value}, "adapter": adapter}

@@ -12,6 +12,7 @@ from gitbus.api.mail import Show
 from gitbus.api.tasks import TaskShow, TaskView
 from gitbus.client.library import Client
 from gitbus.home import Home
+from gitbus_notify import terminal
 
 from .attempt import Attempt
 from .job import Emit, Ending, Job, Options, brief
@@ -23,7 +24,7 @@ from .settings import Program, Settings
 _GIVEN_BACK_IN_S = 1.0  # the ledger has no way to give up a claim but to let it run out
 _LOST, _STOPPED = Ending("cancelled", "lost"), Ending("cancelled", "stopped")
 # The runtime is not in the worker's pane, so a wake must not be typed there.
-_NOT_INHERITED = ("TMUX", "TMUX_PANE")
+_NOT_INHERITED = terminal.VARIABLES
 
 
 @dataclass(frozen=True)

@@ -23,6 +23,7 @@ class Wake:
     program: str | None = None
     fifo: str | None = None
     empty_prompt: str | None = None
+    pid: int | None = None  # the process that shows the session, or that `gitbus run` launched
 
     @property
     def text(self) -> str:

@@ -167,3 +167,5 @@ def test_a_human_gets_a_desktop_notification_unless_they_decline(solo, scratch):
 def test_join_refuses_a_way_to_wake_that_cannot_work(solo):
     assert b"no wake adapter named 'tmuks'" in solo.run("join", "bob", "--wake", "tmuks", exit=2).stderr
     assert b"one way" in solo.run("join", "bob", "--wake", "tmux", "--notify-command", "true", exit=2).stderr
+    assert b"by its number" in solo.run("join", "bob", "--wake", "kitty", "--pane", "1 or all", exit=2).stderr
+    assert b"KITTY_LISTEN_ON" in solo.run("join", "bob", "--wake", "kitty", "--pane", "1", exit=2).stderr

@@ -23,7 +23,7 @@ from support.mailboxes import Mailbox
 
 # Made-up arguments must not become an address to reach, a command to run or a place to write.
 LEFT_OUT = {"remote_set", "save_attachments", "bind_launch", "retire", "revoke", "move", "admin", "policy_set"}
-KEPT_OUT = {"timeout", "url", "notify_command", "launch_command", "mailbox", "directory", "wake", "tmux"}
+KEPT_OUT = {"timeout", "url", "notify_command", "launch_command", "mailbox", "directory", "wake", "tmux", "pane"}
 MOST_GROWTH_BYTES = 200 * 1024 * 1024
 
 

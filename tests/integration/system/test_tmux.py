@@ -1,13 +1,16 @@
 """Waking by typing into a real tmux pane, with a stand-in for the runtime."""
 
 import os
+import signal
 import subprocess
 import sys
 
 import pytest
 
+from gitbus_notify import ttys
 from support.harness import eventually
 from support.hooking import recorder
+from support.kitty import line_reader
 
 
 class Pane:
@@ -69,3 +72,32 @@ def test_tmux_does_not_answer_a_question_that_takes_one_key(solo, scratch, pane)
     pane.start(solo, program, "1. Yes")
     solo.run("send", "bob", "x", "--as", "alice", "--wait", "notified", exit=6)
     assert not (scratch / "answered").exists()
+
+
+def test_a_suspended_runtime_is_not_woken_through_the_shell_that_shows_in_its_place(solo, scratch, pane):
+    solo.run("join", "bob", "--wake", "auto")
+    program, typed = line_reader(scratch)
+    pane("new-session", "-d", "env", f"GITBUS_HOME={solo.home}", "PS1=$ ", "bash", "--norc")
+    pane("send-keys", f"gitbus run bob -- {program}", "Enter")
+    pane.shows("ready\n>")
+    [pid] = [agent["pid"] for agent in solo.json("agents") if agent["name"] == "bob"]
+    device = pane("display", "-p", "#{pane_tty}").strip()
+    assert ttys.from_ps(pid) == ttys.from_proc(pid) == (device, True, False)
+    os.kill(pid, signal.SIGTSTP)
+    pane.shows("Stopped")
+    assert ttys.from_ps(pid) == ttys.from_proc(pid) == (device, False, True)
+    solo.client("alice").send("bob", "x")
+    assert "is suspended" in solo.json("renotify", "bob", exit=None)[0]["error"]
+    pane("send-keys", "fg", "Enter", "Enter")
+    eventually(lambda: "gitbus: 1 unread for bob. Run: gitbus inbox --as bob" in typed())
+
+
+def test_a_pane_whose_variables_were_only_inherited_is_not_typed_into(solo, scratch, pane):
+    program, _ = line_reader(scratch)
+    pane("new-session", "-d", "cat")
+    pane("new-window", "env", f"GITBUS_HOME={solo.home}", "TMUX_PANE=%0", "gitbus", "run", "bob", "--", program)
+    pane.shows("ready\n>")
+    solo.client("alice").send("bob", "x")
+    assert "does not run there" in solo.json("renotify", "bob", exit=None)[0]["error"]
+    assert not pane("capture-pane", "-p", "-t", "%0").strip()
+    assert "no_terminal" in [finding["code"] for finding in solo.json("doctor", exit=6)["findings"]]

@@ -129,7 +129,7 @@ def test_two_codexes_launched_by_run_keep_their_mail_across_clear(lab, solo):
 
 def test_gemini_is_woken_through_tmux_but_not_over_a_draft(lab, solo):
     gemini = Gemini(lab, solo).install()
-    join(solo, gemini, "bob", wake="tmux")
+    join(solo, gemini, "bob")
     (gemini.project / "secret.txt").write_text("the contents of a file")
     terminal = gemini.terminal()
     prompt(gemini, terminal, "stand by")
