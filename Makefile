@@ -10,7 +10,7 @@ GIT_TESTS := $(patsubst %,tests/e2e/test_%.py,format sync_delivery sync_full_dis
 	$(patsubst %,tests/integration/%.py,test_git_answers test_ssh system/test_hub slow/test_other_bus slow/test_sync_remotes) \
 	tests/integration/slow/test_sync_many_branches.py::test_a_narrow_push_sends_only_what_is_new_and_can_lose_a_race
 
-.PHONY: test test-slow test-system test-release test-newest test-oldest test-integration test-runtimes soak demo bench bench-scale lint docs bytecode
+.PHONY: test test-slow test-system test-release test-newest test-oldest test-integration test-runtimes soak demo bench bench-scale lint docs packages bytecode
 
 test: .venv/test bytecode
 	$(BIN)/pytest $(WORKERS)
@@ -65,6 +65,9 @@ lint: .venv/lint
 
 docs: .venv/base
 	$(BIN)/python docs/make_cli_reference.py > docs/cli.md
+
+packages: .venv/base
+	$(BIN)/python packages/make.py
 
 # As an installed copy has. Where Python may not write it, every command would compile the source.
 bytecode: .venv/base

@@ -5,6 +5,9 @@ from typing import Any, NotRequired, TypedDict
 
 from .operation import Record, Request
 
+# Set by the hooks of a plugin or an extension, which may run beside those that `install` wrote.
+PACKAGE_VARIABLE = "GITBUS_PACKAGE"
+
 
 class HookCall(Record):
     runtime: str

@@ -132,7 +132,10 @@ def _carry_out(plan: "Plan", dry_run: bool) -> tuple[Json, list[str]]:
 
 
 def _advice(plan: "Plan", launch: "Launch") -> list[str]:
+    from gitbus.install import packages
+
     manifest, advice = plan.manifest, [*plan.ignored, *plan.warnings, *plan.manifest.install.advice]
+    advice += packages.advice(manifest, plan.project)
     if not manifest.program():
         advice.append(f"{manifest.binaries[0]} is not on PATH.")
     if not shutil.which("gitbus"):

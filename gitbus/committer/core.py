@@ -29,6 +29,7 @@ from gitbus.tasks.ledger import TaskLedger
 from gitbus.waking.budget import WakeBudget
 from gitbus.waking.handover import Handover
 from gitbus.waking.notifier import Notifier
+from gitbus.waking.twins import Twins
 
 from .dispatch import Dispatcher
 
@@ -61,7 +62,7 @@ class Committer:
         self.dispatcher.provide(StatusReporter(syncer, ledgers, rates, returns, self.notifier, self.mailboxes))
         self._namer = Namer(bus, sessions, syncer, ledgers)
         self._pruner = Pruner(bus, sessions, syncer, ledgers, self.chores)
-        self.dispatcher.provide(self._namer, self._pruner)
+        self.dispatcher.provide(self._namer, self._pruner, Twins(bus, mode))
 
     def tend_roster(self) -> bool:
         """Name the sessions that wait for a name, and retire the automatic agents whose worktree is gone.

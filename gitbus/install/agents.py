@@ -18,7 +18,7 @@ from gitbus_registry.errors import RegistryError
 from gitbus_registry.runtimes import Manifest
 
 from . import checks, manifest_of
-from .presence import holders
+from .packages import holders
 from .switches import noting_errors
 
 

@@ -15,9 +15,13 @@ from gitbus.version import __version__
 from gitbus_registry import runtimes
 from gitbus_registry.runtimes import Manifest
 
-from . import Plan, manifest_of, probe, switches, trust
-from .launch import Launch
-from .presence import Holder, held_in, holders, top_and_main
+from . import Plan, manifest_of, packages, presence, probe, switches, trust
+from .files import blaming
+from .launch import Launch, own_programs
+from .packages import holders
+from .packaging import PackageLaunch
+from .presence import Holder, held_in, top_and_main
+from .rules import PACKAGE
 
 
 class Installed(NamedTuple):
@@ -46,7 +50,7 @@ def installed(directory: Path) -> Installed:
                     manifests += [] if manifest in manifests else [manifest]
                     found += _of_hooks(manifest, hooks, folder)
                     _judge_settings(manifest, folder, found, unseen)
-                elif has_part(manifest, "hooks") and (skills := held("instructions")):
+                elif has_part(manifest, "hooks") and (skills := presence.holders(manifest, "instructions", folder)):
                     message = f"{manifest.title} has gitbus's instructions but no hooks."
                     found += [finding("stale_install", message, _again(manifest, skill)) for skill in skills]
     return Installed(manifests, list({problem["message"]: problem for problem in found}.values()), unseen)
@@ -89,11 +93,12 @@ def installed_scopes(manifest: Manifest, project: Path) -> list[str]:
             scopes |= {held.scope for kind in kinds for held in held_in(Plan(manifest, scope, folder), kind)}
         except Error:
             continue
-    return sorted(scopes)
+    return sorted(scopes | ({PACKAGE} if packages.enabled(manifest, project) else set()))
 
 
 def _of_hooks(manifest: Manifest, hooks: list[Holder], directory: Path) -> list[Finding]:
-    found = [problem for held in hooks for problem in _of_install(manifest, held, directory)]
+    found = [problem for held in hooks if held.scope != PACKAGE for problem in _of_install(manifest, held, directory)]
+    found += [problem for held in hooks if held.scope == PACKAGE for problem in _of_package(manifest, held, directory)]
     if not found and has_part(manifest, "mcp") and not holders(manifest, "mcp", directory):
         found.append(_missing(manifest, "mcp", directory))
     return found
@@ -114,7 +119,25 @@ def _of_install(manifest: Manifest, hooks: Holder, directory: Path) -> Iterator[
         yield fault
 
 
+def _of_package(manifest: Manifest, hooks: Holder, directory: Path) -> Iterator[Finding]:
+    package, launch = packages.installed(manifest, directory), PackageLaunch()
+    assert package
+    name = f"gitbus's {package.layout.noun} for {manifest.title}"
+    with blaming(hooks.path):
+        is_current = hooks.edit.add(hooks.text, launch) == hooks.text
+    if not is_current:
+        message = f"The hooks of {name} are not those of gitbus {__version__}: {hooks.path}."
+        yield finding("stale_install", message, f"Run: {package.layout.update}")
+        return
+    on_path = f"Put {own_programs() or 'the directory of this gitbus'} first on PATH, where {name} looks for it."
+    if fault := probe.fault(hooks, launch.hook(manifest.name), directory, on_path):
+        yield fault
+
+
 def _missing(manifest: Manifest, kind: str, directory: Path) -> Finding:
+    if (package := packages.installed(manifest, directory)) and not package.is_enabled:
+        message = f"{manifest.title} has gitbus's {package.layout.noun}, but it is not enabled in {directory}."
+        return finding(f"{kind}_off", message, f"In {directory}, run: {package.layout.enable}")
     what, code = ("hooks", "no_hooks") if kind == "hooks" else ("MCP server", "no_mcp")
     message = f"{manifest.title} does not find gitbus's {what} when it starts in {directory}."
     # Installing for the user reaches every worktree, and leaves nothing untracked in one.

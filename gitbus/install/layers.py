@@ -29,7 +29,7 @@ class Layer:
         return found
 
 
-def read(files: Iterable[str], directory: Path) -> list[Layer]:
+def read(files: Iterable[str], directory: Path, mentioning: str = "") -> list[Layer]:
     """Those of the files that exist, for a session in `directory`. One that cannot be parsed is `bad_config`."""
     layers = []
     for file in files:
@@ -38,7 +38,7 @@ def read(files: Iterable[str], directory: Path) -> list[Layer]:
             continue
         is_projects = not file.startswith(("/", "~", "${"))
         for path in _paths(file, directory):
-            if (text := File.read(path).text) is not None:
+            if (text := File.read(path).text) is not None and mentioning in text:
                 with blaming(path):
                     settings = tomllib.loads(text) if path.suffix == ".toml" else jsonc.loads(text)
                 layers.append(Layer(str(path), is_projects, settings))

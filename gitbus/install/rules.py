@@ -10,6 +10,8 @@ from gitbus_registry.runtimes import Manifest
 from gitbus_registry.runtimes.install import SCOPES
 
 ENVIRONMENT = "environment"
+PACKAGE = "package"  # the scope of what a plugin or an extension holds
+_SCOPES = (*SCOPES, PACKAGE)
 _KINDS = ("hooks", "mcp")
 _TESTS = ("is", "has", "lacks")
 _TRUSTS = ("codex", "gemini")
@@ -25,6 +27,7 @@ class Rule:
     merged: bool  # every file counts, not only the strongest that has the setting
     empty_allows: bool
     scope: str | None  # it stops only what is installed for this scope
+    spares_package: bool
 
 
 @dataclass(frozen=True)
@@ -61,5 +64,6 @@ def _rule(fields: Fields, lists: dict[str, tuple[str, ...]]) -> Rule:
         raise fields.error(test, f"a regular expression ({error})") from None
     files = tuple(file for name in names for file in lists[name])
     keys = tuple(fields.text("key").split())
-    scope = fields.optional("scope", SCOPES.__contains__, " or ".join(SCOPES))
-    return Rule(stops, files, keys, test, pattern, fields.flag("merged"), fields.flag("empty_allows"), scope)
+    scope = fields.optional("scope", _SCOPES.__contains__, " or ".join(_SCOPES))
+    merged, empty_allows, spares_package = map(fields.flag, ("merged", "empty_allows", "spares_package"))
+    return Rule(stops, files, keys, test, pattern, merged, empty_allows, scope, spares_package)

@@ -12,8 +12,9 @@ from gitbus_registry.runtimes import Manifest
 
 from . import layers, rules, trust
 from .layers import Layer
-from .presence import holders, top_and_main
-from .rules import Rule
+from .packages import holders
+from .presence import top_and_main
+from .rules import PACKAGE, Rule
 
 _STOPPED = {"hooks": "does not run gitbus's hooks", "mcp": "withholds gitbus's MCP tools"}
 
@@ -26,7 +27,7 @@ def findings(manifest: Manifest, directory: Path) -> list[Finding]:
         is_trusted = trust.of_folder(manifest, directory)
         for rule in rules.of(manifest).rules:
             with noting_errors(found):
-                if rule.scope and any(held.scope != rule.scope for held in holders(manifest, rule.stops, directory)):
+                if _is_bypassed(manifest, rule, directory):
                     continue
                 read = layers.read(rule.files, directory)
                 # A project's settings count once it is trusted, and until then they switch nothing on again.
@@ -46,6 +47,16 @@ def noting_errors(found: list[Finding]) -> Iterator[None]:
     except Error as error:
         message = error.message.removesuffix(" No file was changed.")
         found.append(finding(error.code, message, "Correct or remove that file."))
+
+
+def _is_bypassed(manifest: Manifest, rule: Rule, directory: Path) -> bool:
+    """Whether the session also finds that part of gitbus where the setting does not reach."""
+    if not (rule.scope or rule.spares_package):
+        return False
+    scopes = {held.scope for held in holders(manifest, rule.stops, directory)}
+    if rule.scope == PACKAGE:
+        return scopes != {PACKAGE}
+    return bool(scopes - {rule.scope}) if rule.scope else PACKAGE in scopes
 
 
 def _broken(manifest: Manifest, rule: Rule, read: list[Layer], directory: Path) -> Iterator[Finding]:

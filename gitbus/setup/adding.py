@@ -4,6 +4,7 @@ import os
 import shutil
 from collections.abc import Iterator, Sequence
 from contextlib import closing
+from pathlib import Path
 
 from gitbus.api.errors import Refused
 from gitbus.api.health import Status
@@ -11,6 +12,7 @@ from gitbus.api.roster import Prune, RemoteSet
 from gitbus.api.sessions import Agents, AgentView
 from gitbus.client.blocking import Session
 from gitbus.home import Home, path_of_bus
+from gitbus.install import packages
 from gitbus.install.launch import own_programs
 from gitbus.roster.setup import init
 from gitbus.sync.transport import urls
@@ -59,6 +61,7 @@ class Setup:
             yield f"gitbus is not on PATH, where the agent's shell will look. Add {own_programs() or 'it'}."
         for plan in self.plans:
             yield from (*plan.ignored, *plan.warnings)
+            yield from packages.advice(plan.manifest, Path.cwd())
             if not plan.manifest.program():
                 yield f"{plan.manifest.binaries[0]} is not on PATH."
 

@@ -27,6 +27,7 @@ from gitbus_registry.runtimes import Manifest
 
 from .handover import Handover
 from .notifier import Notifier
+from .twins import Twins
 
 PROBE = "GitbusProbe"
 _LONGEST_SESSION_ID = 200
@@ -47,11 +48,14 @@ def hook(
     notifier: Notifier,
     mailboxes: Mailboxes,
     namer: Namer,
+    twins: Twins,
 ) -> HookOutput | None:
     """Find the session's agent, record what the session is doing, and hand over the mail that suits the moment."""
     manifest, fields = runtimes.load(request.runtime), _fields(request.event)
     if fields["hook_event_name"] == PROBE:
         return {"print": {"gitbus": __version__, "bus": bus.id}, "read": []}
+    if twins.is_second(request):
+        return None
     if not (event := _event(identity, manifest, fields, request.environment)):
         return None
     if event.subagent or event.moment == "wait":  # a subagent has its parent's session id, but not its mail

@@ -57,12 +57,14 @@ switches:
   rules:
     - {stops: hooks, in: [own, managed], key: disableAllHooks, is: "true", merged: true}
     - {stops: hooks, in: [managed], key: allowManagedHooksOnly, is: "true"}
-    - {stops: hooks, in: [managed], key: strictPluginOnlyCustomization, is: "true|.*hooks.*"}
+    - {stops: hooks, in: [managed], key: strictPluginOnlyCustomization, is: "true|.*hooks.*", spares_package: true}
     - {stops: hooks, in: [environment], key: CLAUDE_CODE_SIMPLE, is: "1|true"}
-    - {stops: mcp, in: [managed], key: strictPluginOnlyCustomization, is: "true|.*mcp.*"}
+    - {stops: mcp, in: [managed], key: strictPluginOnlyCustomization, is: "true|.*mcp.*", spares_package: true}
     - {stops: mcp, in: [own, managed], key: disabledMcpjsonServers, has: gitbus, merged: true, scope: project}
     - {stops: mcp, in: [state], key: projects.$main.disabledMcpjsonServers, has: gitbus, scope: project}
-    - {stops: mcp, in: [state], key: projects.$main.disabledMcpServers, has: gitbus}
+    - {stops: mcp, in: [state], key: projects.$main.disabledMcpServers, has: gitbus, spares_package: true}
+    - {stops: mcp, in: [state], key: projects.$main.disabledMcpServers, has: 'plugin:gitbus:gitbus', scope: package}
+    - {stops: mcp, in: [own, managed], key: permissions.deny, has: 'mcp__plugin_gitbus_gitbus(__.*)?', merged: true, scope: package}
     - {stops: mcp, in: [own, managed], key: permissions.deny, has: 'mcp__gitbus(__.*)?|(mcp__)?\*', merged: true}
     - {stops: mcp, in: [own, managed], key: deniedMcpServers, has: "gitbus|.*gitbus mcp", merged: true}
     - {stops: mcp, in: [own, managed], key: allowedMcpServers, lacks: "gitbus|.*gitbus mcp", merged: true}
@@ -98,3 +100,27 @@ install:
       - Allow the gitbus tools and commands when Claude Code asks. Until then, it cannot answer while you are away.
   advice:
     - "A sandbox needs no setting: gitbus commands use a mailbox in the workspace. Never let it write to the bus's home."
+package:
+  noun: plugin
+  hooks: hooks/hooks.json#hooks
+  mcp: .mcp.json#mcpServers
+  instructions: skills/gitbus/SKILL.md
+  files:
+    .claude-plugin/plugin.json: >-
+      {"name": "gitbus", "version": "$version", "description": "$description", "author": {"name": "gitbus"}}
+    hooks/hooks.json: '{"hooks": {"SessionStart": [{"hooks": [{"type": "command", "command": "$notice"}]}]}}'
+  catalogs:
+    .claude-plugin/marketplace.json: >-
+      {"name": "gitbus", "description": "$description", "owner": {"name": "gitbus"},
+      "plugins": [{"name": "gitbus", "source": "$folder", "description": "$description"}]}
+  notice: '{"systemMessage": "$text"}'
+  found_at:
+    - ${CLAUDE_CONFIG_DIR:-~/.claude}/plugins/installed_plugins.json#plugins.gitbus@gitbus.installPath
+  enabled_by:
+    - ${CLAUDE_CONFIG_DIR:-~/.claude}/settings.json#enabledPlugins.gitbus@gitbus
+    - .claude/settings.json#enabledPlugins.gitbus@gitbus
+    - .claude/settings.local.json#enabledPlugins.gitbus@gitbus
+    - /etc/claude-code/managed-settings.json#enabledPlugins.gitbus@gitbus
+    - /Library/Application Support/ClaudeCode/managed-settings.json#enabledPlugins.gitbus@gitbus
+  enable: claude plugin enable gitbus@gitbus
+  update: claude plugin marketplace update gitbus && claude plugin update gitbus@gitbus

@@ -77,3 +77,19 @@ install:
       - Trust this folder when Gemini CLI asks. With --skip-trust it loads neither hooks nor MCP servers from here.
     tools:
       - Allow the gitbus tools and commands when Gemini CLI asks. It reads no project's policies, so --allow needs --user.
+package:
+  noun: extension
+  hooks: hooks/hooks.json#hooks
+  mcp: gemini-extension.json#mcpServers
+  instructions: skills/gitbus/SKILL.md
+  files:
+    gemini-extension.json: '{"name": "gitbus", "version": "$version", "description": "$description"}'
+    hooks/hooks.json: '{"hooks": {"SessionStart": [{"hooks": [{"type": "command", "command": "$notice"}]}]}}'
+  notice: '{"systemMessage": "$text"}'
+  found_at:
+    - ${GEMINI_CLI_HOME:-~}/.gemini/extensions/gitbus
+    # `gemini extensions link` copies nothing.
+    - ${GEMINI_CLI_HOME:-~}/.gemini/extensions/gitbus/.gemini-extension-install.json#source
+  folder_rules: ${GEMINI_CLI_HOME:-~}/.gemini/extensions/extension-enablement.json#gitbus.overrides
+  enable: gemini extensions enable gitbus --scope workspace
+  update: gemini extensions update gitbus
