@@ -2,18 +2,23 @@
 
 from .lab import Lab
 from .model import Mcp, Model, Request, Say, Shell, Stall, Tool
-from .runtimes import RUNTIMES, ClaudeCode, Codex, Droid, Gemini, OpenCode
+from .runtimes import RUNTIMES, ClaudeCode, Codex, Copilot, Droid, Gemini, Kilo, Kimi, OpenCode, Pi, Qwen
 
 __all__ = [
     "RUNTIMES",
     "ClaudeCode",
     "Codex",
+    "Copilot",
     "Droid",
     "Gemini",
+    "Kilo",
+    "Kimi",
     "Lab",
     "Mcp",
     "Model",
     "OpenCode",
+    "Pi",
+    "Qwen",
     "Request",
     "Say",
     "Shell",

@@ -172,22 +172,23 @@ class Gemini(Runtime):
 class OpenCode(Runtime):
     name, binary = "opencode", "opencode"
     terminal_flags, ready_text = (), "Ask anything"
+    plugin_package = "@opencode-ai/plugin"
 
     def configure(self):
         options = {"baseURL": f"{self.model.url}/v1", "apiKey": "dummy"}
         provider = {"npm": "@ai-sdk/openai-compatible", "options": options, "models": {"m": {}}}
         settings = {"model": "mock/m", "provider": {"mock": provider}, "permission": {"external_directory": "allow"}}
-        merge_json(self.home / ".config/opencode/opencode.json", **settings)
+        merge_json(self.home / f".config/{self.name}/{self.name}.json", **settings)
         # Before it loads a plugin, OpenCode fetches this package into each of its directories that lacks it.
-        dependencies = {"@opencode-ai/plugin": "*"}
-        for folder in (self.home / ".config/opencode", self.project / ".opencode"):
+        dependencies = {self.plugin_package: "*"}
+        for folder in (self.home / f".config/{self.name}", self.project / f".{self.name}"):
             merge_json(folder / "package.json", dependencies=dependencies)
             merge_json(folder / "package-lock.json", packages={"": {"dependencies": dependencies}})
             if not (link := folder / "node_modules/@opencode-ai").exists():
                 link.parent.mkdir()
                 link.symlink_to(PACKAGES / "@opencode-ai")
         features = ("AUTOUPDATE", "MODELS_FETCH", "LSP_DOWNLOAD", "DEFAULT_PLUGINS", "SHARE")
-        return {f"OPENCODE_DISABLE_{feature}": "1" for feature in features}
+        return {f"{self.name.upper()}_DISABLE_{feature}": "1" for feature in features}
 
     def headless_words(self, prompt, flags):
         return ["run", *flags, prompt]
@@ -197,6 +198,16 @@ class OpenCode(Runtime):
 
     def mcp_tool(self, step):
         return Tool(f"{step.server}_{step.tool}", step.arguments)
+
+
+class Kilo(OpenCode):
+    """A fork of OpenCode, with the same settings under its own name."""
+
+    name, binary = "kilo", "kilo"
+    plugin_package = "@kilocode/plugin"
+
+    def configure(self):
+        return super().configure() | {"KILO_TELEMETRY_LEVEL": "off"}
 
 
 class Droid(Runtime):
@@ -220,4 +231,92 @@ class Droid(Runtime):
         return Tool(f"{step.server}___{step.tool}", step.arguments)
 
 
-RUNTIMES = {runtime.name: runtime for runtime in (ClaudeCode, Codex, Gemini, OpenCode, Droid)}
+class Copilot(Runtime):
+    name, binary = "copilot", "copilot"
+    terminal_flags, ready_text = ("--allow-all",), "commands"
+
+    def configure(self):
+        merge_json(self.home / ".copilot/config.json", trustedFolders=[str(self.project)])
+        server = {"COPILOT_PROVIDER_BASE_URL": f"{self.model.url}/v1", "COPILOT_MODEL": "mock"}
+        return server | {"COPILOT_OFFLINE": "true", "COPILOT_AUTO_UPDATE": "false"}
+
+    def headless_words(self, prompt, flags):
+        return ["--allow-all", *flags, "-p", prompt]
+
+    def shell_tool(self, command):
+        return Tool("bash", {"command": command, "description": "a step"})
+
+    def mcp_tool(self, step):
+        return Tool(f"{step.server}-{step.tool}", step.arguments)
+
+
+class Qwen(Runtime):
+    name, binary = "qwen", "qwen"
+    terminal_flags, ready_text = ("-y",), "Type your message"
+
+    def configure(self):
+        merge_json(
+            self.home / ".qwen/settings.json",
+            security={"auth": {"selectedType": "openai"}},
+            privacy={"usageStatisticsEnabled": False},
+            general={"enableAutoUpdate": False},
+            # Each would send requests of its own, which would take the script's steps.
+            memory={"enableManagedAutoMemory": False, "enableManagedAutoDream": False},
+            ui={"enableFollowupSuggestions": False},
+        )
+        return {"OPENAI_API_KEY": "dummy", "OPENAI_BASE_URL": f"{self.model.url}/v1", "OPENAI_MODEL": "mock"}
+
+    def headless_words(self, prompt, flags):
+        return ["-y", *flags, "-p", prompt]
+
+    def shell_tool(self, command):
+        return Tool("run_shell_command", {"command": command, "is_background": False})
+
+    def mcp_tool(self, step):
+        return Tool(f"mcp__{step.server}__{step.tool}", step.arguments)
+
+
+class Pi(Runtime):
+    name, binary = "pi", "pi"
+    terminal_flags, ready_text = (), "mock"
+
+    def configure(self):
+        provider = {"baseUrl": f"{self.model.url}/v1", "api": "openai-completions", "apiKey": "dummy"}
+        folder = self.home / ".pi/agent"
+        merge_json(folder / "models.json", providers={"mock": {**provider, "models": [{"id": "mock"}]}})
+        merge_json(folder / "settings.json", defaultProvider="mock", defaultModel="mock")
+        merge_json(folder / "trust.json", **{str(self.project): True})
+        return {"PI_OFFLINE": "1", "PI_TELEMETRY": "0"}
+
+    def headless_words(self, prompt, flags):
+        return [*flags, "-p", prompt]
+
+    def shell_tool(self, command):
+        return Tool("bash", {"command": command})
+
+    def mcp_tool(self, step):
+        return Tool(f"mcp__{step.server}__{step.tool}", step.arguments)
+
+
+class Kimi(Runtime):
+    name, binary = "kimi", "kimi"
+    terminal_flags, ready_text = ("--auto",), "context:"
+
+    def configure(self):
+        model = {"NAME": "mock", "PROVIDER_TYPE": "openai", "BASE_URL": f"{self.model.url}/v1", "API_KEY": "dummy"}
+        quiet = {"KIMI_DISABLE_TELEMETRY": "1", "KIMI_CODE_NO_AUTO_UPDATE": "1"}
+        return {f"KIMI_MODEL_{name}": value for name, value in model.items()} | quiet
+
+    def headless_words(self, prompt, flags):
+        return [*flags, "-p", prompt]
+
+    def shell_tool(self, command):
+        return Tool("Bash", {"command": command})
+
+    def mcp_tool(self, step):
+        return Tool(f"mcp__{step.server}__{step.tool}", step.arguments)
+
+
+RUNTIMES = {
+    runtime.name: runtime for runtime in (ClaudeCode, Codex, Gemini, OpenCode, Droid, Copilot, Qwen, Pi, Kilo, Kimi)
+}
