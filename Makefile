@@ -39,11 +39,11 @@ test-oldest: .venv/test bytecode .venv/oldest/ready
 # These two need servers, a browser and micromamba: see .ci/run. They install the agent CLIs into the user's cache.
 test-integration: .venv/test bytecode
 	tests/support/agents/install
-	$(PYTEST) -n 2 tests/integration $(patsubst %,--ignore=tests/integration/%,slow system release terminal newest)
+	$(PYTEST) -n 2 tests/integration $(patsubst %,--ignore=tests/integration/%,slow system release runtimes terminal newest)
 
 test-runtimes: .venv/test bytecode
 	tests/support/agents/install
-	$(PYTEST) -n 2 tests/integration/terminal
+	$(PYTEST) -n 2 tests/integration/runtimes tests/integration/terminal
 
 soak: .venv/test bytecode
 	GITBUS_SOAK=1 $(PYTEST) -n 3 tests/faults

@@ -16,7 +16,7 @@ class HookCall(Record):
 
 
 class HookOutput(TypedDict):
-    print: dict[str, Any]  # in the runtime's own dialect
+    print: dict[str, Any] | str  # in the runtime's own dialect: JSON, or plain text
     read: list[str]  # the messages that it holds whole, to mark once it is printed
     agent: NotRequired[str]
 

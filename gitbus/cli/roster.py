@@ -14,7 +14,7 @@ from .options import Duration, command, session
 
 @command()
 @click.argument("name", required=False)
-@click.option("--runtime", metavar="R", help="What runs it, such as claude-code or codex.")
+@click.option("--runtime", metavar="R", help="What runs it. For the names: gitbus runtimes")
 @click.option("--human/--no-human", default=None, help="A person: gets held mail, and can release it.")
 @click.option("--dir", "directory", metavar="D", help="Commands run in D act as this agent. With --runtime: here.")
 @click.option("--notify-command", metavar="CMD", help="Run this when it has mail. '' removes it.")

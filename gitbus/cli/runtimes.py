@@ -95,7 +95,8 @@ def uninstall(runtime: str, user: bool, dry_run: bool) -> None:
     plan = _plan(runtime, user)
     report, lines = _carry_out(plan.uninstall(), dry_run)
     report["advice"] = plan.warnings
-    nothing = f"gitbus is not installed for {plan.manifest.title} {'for this user' if user else 'here. Try --user'}."
+    where = "for this user" if plan.scope == "user" else "here. Try --user"
+    nothing = f"gitbus is not installed for {plan.manifest.title} {where}."
     lines = [*(lines if report["files"] else []), *(f"Note: {line}" for line in plan.warnings)]
     output.result(report, "\n".join(lines) or nothing)
 
@@ -110,7 +111,8 @@ def _project() -> Path:
 def _plan(runtime: str, user: bool) -> "Plan":
     from gitbus.install import Plan, manifest_of
 
-    return Plan(manifest_of(runtime), "user" if user else "project", _project())
+    manifest = manifest_of(runtime)
+    return Plan(manifest, "user" if user or manifest.install.always_for_user else "project", _project())
 
 
 def _carry_out(plan: "Plan", dry_run: bool) -> tuple[Json, list[str]]:

@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
-MODEL = re.compile(r"[A-Za-z0-9][\w.:/@\[\]-]{0,79}", re.ASCII)
-UNKNOWN_MODEL = "unknown"
+from gitbus_registry.names import MODEL
+
 NO_TASK = "-"
 MOST_ROWS = 100  # in one report, which is a third of the room for trailers
 NANODOLLARS = 10**9

@@ -13,6 +13,7 @@ from _json import encode_basestring_ascii as quote
 
 from gitbus.home import Home
 from gitbus.version import __version__
+from gitbus_registry import PROJECT_VARIABLE
 
 # Well inside the time-out that `install` gives the runtime, which would discard mail already marked read.
 _DEADLINE_S = 5
@@ -39,7 +40,7 @@ def _run(words: list[str]) -> int:
         _exit_with(_USAGE)
     runtime, event = words[0], sys.stdin.buffer.read().decode(errors="replace")
     # The session may have moved on to another directory, but its bus is that of the project that it started in.
-    home = Home(directory=os.environ.get("CLAUDE_PROJECT_DIR"))
+    home = Home(directory=os.environ.get(PROJECT_VARIABLE))
     if home.is_fallback and not os.path.exists(home.path):
         return 0  # hooks that are installed for the user also run in projects that have no bus
     os.environ["GITBUS_HOME"] = home.path

@@ -20,8 +20,9 @@ def hand_over(runtime: str, event: str, response: bytes | None) -> None:
         found = answer["result"]
     if not found:
         return
+    printed = found["print"]
     with open(1, "wb", closefd=False) as stdout:
-        stdout.write(protocol.to_line(found["print"]))
+        stdout.write(f"{printed}\n".encode() if isinstance(printed, str) else protocol.to_line(printed))
     if found["read"]:
         session.core.caller.name = found["agent"]
         session.call(Ack(ids=found["read"]))

@@ -18,7 +18,7 @@ from gitbus_registry.runtimes.install import SCOPES, Part
 from . import files
 from .edits import Edit, McpEntry, Section, WholeFile
 from .files import File, blaming
-from .hooks import Hooks
+from .hooks import BY_LAYOUT, Hooks
 from .launch import Launch
 from .permissions import Permissions
 from .remnants import Note
@@ -124,7 +124,8 @@ class Plan:
     def _edit(self, part: Part, key: tuple[str, ...], file: File) -> Edit:
         if part.kind == "permissions":
             return Permissions(self.manifest, part, key, self._note(file).granted)
-        return _EDITS.get(part.format, Hooks if part.kind == "hooks" else McpEntry)(self.manifest, part, key)
+        usual = BY_LAYOUT[part.layout] if part.kind == "hooks" else McpEntry
+        return _EDITS.get(part.format, usual)(self.manifest, part, key)
 
     def _main_checkout(self) -> Path:
         """In a linked worktree, the project's counterpart in the main checkout."""

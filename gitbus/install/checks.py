@@ -14,6 +14,7 @@ from gitbus.api.protocol import Json
 from gitbus.version import __version__
 from gitbus_registry import runtimes
 from gitbus_registry.runtimes import Manifest
+from gitbus_registry.runtimes.switches import PACKAGE
 
 from . import Plan, manifest_of, packages, presence, probe, switches, trust
 from .files import blaming
@@ -21,7 +22,6 @@ from .launch import Launch, own_programs
 from .packages import holders
 from .packaging import PackageLaunch
 from .presence import Holder, held_in, top_and_main
-from .rules import PACKAGE
 
 
 class Installed(NamedTuple):

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any, Protocol
 
 from gitbus_registry.runtimes import Manifest
-from gitbus_registry.runtimes.install import Part
+from gitbus_registry.runtimes.install import PLUGIN_PRELUDE, Part
 
 from . import jsonc, toml
 from .launch import Launch
@@ -55,12 +55,15 @@ class Edit:
 
     def mapping(self, text: str) -> dict[str, Any]:
         """What the file holds under the key."""
+        return self.mapping_at(text, self.key)
+
+    def mapping_at(self, text: str, key: tuple[str, ...]) -> dict[str, Any]:
         found = self.document(text)
-        for depth in range(len(self.key) + 1):
+        for depth in range(len(key) + 1):
             if not isinstance(found, dict):
-                raise ValueError(f"{'.'.join(self.key[:depth]) or 'it'} must hold a mapping")
-            if depth < len(self.key):
-                found = found.get(self.key[depth], {})
+                raise ValueError(f"{'.'.join(key[:depth]) or 'it'} must hold a mapping")
+            if depth < len(key):
+                found = found.get(key[depth], {})
         return dict(found)
 
 
@@ -92,9 +95,12 @@ class WholeFile(Edit):
     def add(self, text: str, launch: Launch) -> str:
         if text and _MARK not in text:
             raise ValueError("gitbus did not write it")
-        content = (self.part.plugin or _SKILL).read_text()
-        commands = {'"$hook"': launch.hook(self.manifest.name), '"$waiter"': launch.waiter(self.manifest.name)}
-        return re.sub(r'"\$(hook|waiter)"', lambda found: json.dumps(commands[found[0]]), content)
+        if not self.part.plugin:
+            return _SKILL.read_text()
+        name, variable = self.manifest.name, next(iter(self.manifest.session.variables), "")
+        values = {"hook": launch.hook(name), "waiter": launch.waiter(name), "session_variable": variable}
+        content = f"{PLUGIN_PRELUDE.read_text()}\n{self.part.plugin.read_text()}"
+        return re.sub(rf'"\$({"|".join(values)})"', lambda found: json.dumps(values[found[1]]), content)
 
     def strip(self, text: str) -> str:
         return "" if _MARK in text else text

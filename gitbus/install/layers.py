@@ -1,6 +1,7 @@
 """Reading a runtime's own settings, which are spread over several files."""
 
 import glob
+import json
 import os
 import tomllib
 from collections.abc import Iterable, Sequence
@@ -9,11 +10,11 @@ from pathlib import Path
 from typing import Any
 
 from gitbus_registry.runtimes.install import Place
+from gitbus_registry.runtimes.switches import ENVIRONMENT
 
 from . import jsonc
 from .files import File, blaming
 from .presence import folders_down_to, top_and_main
-from .rules import ENVIRONMENT
 
 
 @dataclass(frozen=True)
@@ -45,6 +46,17 @@ def read(files: Iterable[str], directory: Path, mentioning: str = "") -> list[La
     return layers
 
 
+def words(value: Any) -> str:
+    """What a pattern is matched with. `{"serverCommand": ["gitbus", "mcp"]}` gives `gitbus mcp`."""
+    if isinstance(value, list | dict):
+        return " ".join(map(words, value.values() if isinstance(value, dict) else value))
+    return value if isinstance(value, str) else shown(value)
+
+
+def shown(value: Any) -> str:
+    return json.dumps(value, ensure_ascii=False, default=str)[:300]
+
+
 def _paths(file: str, directory: Path) -> list[Path]:
     start, _, rest = file.partition("/")
     if start == "$above":
@@ -53,5 +65,5 @@ def _paths(file: str, directory: Path) -> list[Path]:
         paths = [top_and_main(directory)[1] / rest]
     else:
         paths = [Place(file, ()).path(directory)]
-    # Only the last part may be a pattern. A plain file, such as an empty .codex, may stand where a folder would.
+    # Only the last part may be a pattern. A plain file, as a sandbox leaves, may stand where a folder would.
     return [path.parent / name for path in paths for name in sorted(glob.glob(path.name, root_dir=path.parent))]

@@ -11,11 +11,11 @@ from gitbus.api.errors import Error
 from gitbus_registry.runtimes import Manifest
 from gitbus_registry.runtimes.install import Place
 from gitbus_registry.runtimes.package import Package
+from gitbus_registry.runtimes.switches import PACKAGE
 
 from . import layers, presence
 from .packaging import package_of, parts
 from .presence import Holder
-from .rules import PACKAGE
 
 
 class Installed(NamedTuple):

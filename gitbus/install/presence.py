@@ -7,7 +7,7 @@ from gitbus import projects
 from gitbus.api.errors import Error
 from gitbus_registry.runtimes import Manifest
 
-from . import Plan, rules
+from . import Plan
 from .edits import Edit
 from .files import blaming
 
@@ -25,7 +25,7 @@ class Holder:
 
 def holders(manifest: Manifest, kind: str, directory: Path) -> list[Holder]:
     """Where a session finds gitbus's hooks, MCP server or instructions."""
-    folders = folders_down_to(directory) if kind in rules.of(manifest).read_above else [directory]
+    folders = folders_down_to(directory) if kind in manifest.switches.read_above else [directory]
     # In the home directory, a project's settings are the user's.
     scopes = [*(("project", folder) for folder in folders if folder != Path.home()), ("user", directory)]
     found = [holder for scope, folder in scopes for holder in held_in(Plan(manifest, scope, folder), kind)]
@@ -33,7 +33,7 @@ def holders(manifest: Manifest, kind: str, directory: Path) -> list[Holder]:
 
 
 def _is_read(holder: Holder) -> bool:
-    """Codex turns to the main checkout's `.codex` only from a worktree that has such a folder too."""
+    """A runtime turns to the main checkout's folder of settings only from a worktree that has such a folder too."""
     part = holder.edit.part
     if holder.scope != "project" or not part.in_main_checkout:
         return True

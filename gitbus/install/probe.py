@@ -12,6 +12,7 @@ from gitbus.api.errors import Error
 from gitbus.api.health import Finding, finding
 from gitbus.home import Home, buses_directory
 from gitbus.version import __version__
+from gitbus_registry import PROJECT_VARIABLE
 
 from .launch import HOOK, Launch, own_programs
 from .presence import Holder, top_and_main
@@ -71,7 +72,7 @@ def _run(launch: Launch, command: str, directory: Path, program: str, home: Home
     event = json.dumps({"hook_event_name": "GitbusProbe", "session_id": "probe", "cwd": str(directory)})
     words = ["/bin/sh", "-c", 'printf %s "$1" | /bin/sh -c "$2"', "probe", event, command]
     environment = {name: value for name, value in os.environ.items() if not (launch.home and name == "GITBUS_HOME")}
-    environment["CLAUDE_PROJECT_DIR"] = str(directory)  # not that of a session which runs doctor
+    environment[PROJECT_VARIABLE] = str(directory)  # not that of a session which runs doctor
     outcome = process.run(words, env=environment, cwd=str(directory), limit_s=_LIMIT_S)
     if outcome.timed_out:
         return "hook_failed", f"did not finish in {_LIMIT_S} s"

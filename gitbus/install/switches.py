@@ -9,12 +9,12 @@ from typing import Any
 from gitbus.api.errors import Error
 from gitbus.api.health import Finding, finding
 from gitbus_registry.runtimes import Manifest
+from gitbus_registry.runtimes.switches import PACKAGE, Rule
 
-from . import layers, rules, trust
-from .layers import Layer
+from . import layers, trust
+from .layers import Layer, shown, words
 from .packages import holders
 from .presence import top_and_main
-from .rules import PACKAGE, Rule
 
 _STOPPED = {"hooks": "does not run gitbus's hooks", "mcp": "withholds gitbus's MCP tools"}
 
@@ -25,7 +25,7 @@ def findings(manifest: Manifest, directory: Path) -> list[Finding]:
     found: list[Finding] = []
     with noting_errors(found):
         is_trusted = trust.of_folder(manifest, directory)
-        for rule in rules.of(manifest).rules:
+        for rule in manifest.switches.rules:
             with noting_errors(found):
                 if _is_bypassed(manifest, rule, directory):
                     continue
@@ -74,31 +74,20 @@ def _broken(manifest: Manifest, rule: Rule, read: list[Layer], directory: Path) 
     counted = given if rule.merged else given[-1:]
     if rule.test == "lacks":
         entries = [entry for *_, value in counted for entry in _entries(value)]
-        is_allowed = any(rule.pattern.fullmatch(_words(entry)) for entry in entries)
+        is_allowed = any(rule.pattern.fullmatch(words(entry)) for entry in entries)
         if counted and not is_allowed and (entries or not rule.empty_allows):
             yield off(*counted[-1][:2], "leaves gitbus out", "Add gitbus to it, or remove that setting.")
         return
     for layer, key, value in counted:
         if rule.test == "has":
             for entry in _entries(value):
-                if rule.pattern.fullmatch(_words(entry)):
-                    yield off(layer, key, f"has {_shown(entry)}", "Remove that entry.")
-        elif rule.pattern.fullmatch(_words(value)):
-            remedy = f"Set it to {_shown(not value)}." if isinstance(value, bool) else "Remove that setting."
-            yield off(layer, key, f"is {_shown(value)}", remedy)
+                if rule.pattern.fullmatch(words(entry)):
+                    yield off(layer, key, f"has {shown(entry)}", "Remove that entry.")
+        elif rule.pattern.fullmatch(words(value)):
+            remedy = f"Set it to {shown(not value)}." if isinstance(value, bool) else "Remove that setting."
+            yield off(layer, key, f"is {shown(value)}", remedy)
 
 
 def _entries(value: Any) -> list[Any]:
     """A list's items, or a mapping's keys."""
     return list(value) if isinstance(value, list | dict) else []
-
-
-def _words(value: Any) -> str:
-    """What a pattern is matched with. `{"serverCommand": ["gitbus", "mcp"]}` gives `gitbus mcp`."""
-    if isinstance(value, list | dict):
-        return " ".join(map(_words, value.values() if isinstance(value, dict) else value))
-    return value if isinstance(value, str) else _shown(value)
-
-
-def _shown(value: Any) -> str:
-    return json.dumps(value, ensure_ascii=False, default=str)[:300]

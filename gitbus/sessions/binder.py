@@ -32,6 +32,8 @@ class Event:
     source: str  # of a start: startup, resume, clear or compact
     environment: dict[str, str]
     subagent: str  # its id, if the event is a subagent's
+    tool: str = ""
+    transcript: str = ""
 
 
 class Binder:
@@ -124,7 +126,7 @@ class Binder:
 
     def _sibling(self) -> Binding | None:
         """The process's latest other session. A server may open new ones for other directories, which are unrelated."""
-        is_new = self._event.moment == "start" and self._event.source in ("startup", "")
+        is_new = self._event.moment == "start" and self._event.source in ("startup", "new", "")
         found = [
             binding
             for binding in self._sessions.bindings.values()

@@ -43,6 +43,6 @@ def prompted_in(directory: str | None, manifest: Manifest) -> list[Terminal]:
 def adapter_for(manifest: Manifest, environment: Mapping[str, str], process: Process | None) -> str | None:
     """How a runtime's process is woken: in its own way, or else by typing, if it is in a terminal that allows that."""
     wake = manifest.wake
-    if (adapter := wake.adapter or (terminal.NAME if wake.empty_prompt else None)) != terminal.NAME:
+    if (adapter := wake.adapter_for(environment) or (terminal.NAME if wake.empty_prompt else None)) != terminal.NAME:
         return adapter
     return adapter if process and terminal.TerminalAdapter.kinds_in(environment) and ttys.of(process.pid) else None

@@ -6,12 +6,12 @@ from collections.abc import Callable, Iterable
 
 from gitbus.api.usage import DailyCosts, NoteActivity, NoteRun, Usage, UsageLine
 from gitbus.format import usage
-from gitbus.format.usage import MODEL, NANODOLLARS, NO_TASK, NOTHING, UNKNOWN_MODEL, Key, Tally
+from gitbus.format.usage import NANODOLLARS, NO_TASK, NOTHING, Key, Tally
 from gitbus.log import index
 from gitbus.log.bus import Bus
 from gitbus.log.index.responses import model_of
 from gitbus.usage.counting import day_of
-from gitbus_registry.names import name_of
+from gitbus_registry.names import MODEL, UNKNOWN_MODEL, name_of
 
 from .bindings import Sessions
 from .identity import Identity

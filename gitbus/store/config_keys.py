@@ -12,11 +12,12 @@ _AGENT_KEYS = (*PATH_KEYS, "budget", "launch", "notify", "worker")
 _LAUNCH_KEYS = ("command", "dir")
 # An adapter from another package takes whatever settings it likes.
 _ADAPTER_KEYS = {
-    "codex": (),
     "command": ("command",),
     "desktop": (),
     "kitty": ("pane", "socket"),
     "none": (),
+    "program": (),
+    "socket": (),
     "terminal": (),
     "tmux": ("pane", "socket"),
     "waiter": (),

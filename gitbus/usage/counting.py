@@ -9,10 +9,10 @@ from pathlib import Path
 
 from gitbus.format.usage import NO_TASK, NOTHING, Key, Tally
 from gitbus.log.index.responses import Responses, Session
+from gitbus_registry.runtimes.transcripts import Parser, Response, open_transcript
 
 from . import prices
-from .parsers import Parser, Response
-from .reader import Place, Reader, open_transcript
+from .reader import Place, Reader
 
 # Records for one transaction. A long transcript is read in slices, so that nobody waits long for the record.
 _SLICE = 500

@@ -17,8 +17,8 @@ from gitbus.format.usage import NANODOLLARS, NOTHING, Key, Tally
 from gitbus.home import Home
 from gitbus.log import index
 from gitbus.log.index.responses import Gap, Responses, Session
+from gitbus_registry.runtimes.transcripts import PARSERS
 
-from . import parsers
 from .counting import SessionCount, day_of, id_of
 
 logger = logging.getLogger(__name__)
@@ -51,7 +51,7 @@ class Meter:
         self.worker_contexts: dict[str, float] = {}
         self.path = home.file("usage.sqlite")
         self._record: Responses | None = None
-        self._parsers = parsers.by_name()
+        self._parsers = {name: parser() for name, parser in PARSERS.items()}
         self._notes: deque[tuple[Session, bool]] = deque(maxlen=_MOST_NOTES)
         self._latest: dict[str, Session] = {}  # by agent
         self._news = threading.Event()

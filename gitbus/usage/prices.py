@@ -4,8 +4,7 @@ from datetime import UTC, datetime
 from functools import cache
 
 from gitbus.format.usage import NANODOLLARS
-
-from .parsers import Response
+from gitbus_registry.runtimes.transcripts import Response
 
 
 def cost_of(response: Response) -> int | None:

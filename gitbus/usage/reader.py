@@ -3,7 +3,6 @@
 import hashlib
 import json
 import os
-import stat
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, BinaryIO
@@ -21,13 +20,6 @@ class Place:
     latest: float = 0  # when its newest response was made
     finished: float = 0  # when the last hook ran after which it was read to its end
     memory: dict[str, Any] = field(default_factory=dict)  # its parser's
-
-
-def open_transcript(path: str) -> BinaryIO:
-    """Open a path that a hook has named, provided that it is a plain .jsonl file. Raises OSError."""
-    if not (os.path.isabs(path) and path.endswith(".jsonl") and stat.S_ISREG(os.lstat(path).st_mode)):
-        raise OSError(0, "it is not a plain .jsonl file")
-    return os.fdopen(os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK), "rb")
 
 
 class Reader:

@@ -68,7 +68,10 @@ class Handover:
             return _NOTHING, {**ending, "owed": _ids(messages)}
         if not self._budget.allows(agent):
             return _NOTHING, ending
-        return self._pack(manifest, agent, messages), {"activity": "busy", "continuations": binding.continuations + 1}
+        going_on: HandoverChanges = {"activity": "busy", "continuations": binding.continuations + 1}
+        # Where no hook will mark the end, a session left busy would not be woken for later mail.
+        unmarked: HandoverChanges = {"activity": "unknown"}
+        return self._pack(manifest, agent, messages), unmarked if manifest.hooks.stops_once else going_on
 
     def _before_stop(
         self, manifest: Manifest, moment: str, agent: Agent, binding: Binding, inherited: list[MessageView]
@@ -78,10 +81,13 @@ class Handover:
         if moment == "tool" and not any(map(_is_current, messages)):
             return _NOTHING, {}
         pinned = pins.for_member(self._bus, agent) if moment == "start" or not binding.introduced else []
-        pinned = [pin for pin in pinned if pin["id"] not in _ids(messages)]
-        has_news = messages or pinned or places.is_automatic(self._bus, agent)  # it may have been named since its start
+        ids = set(_ids(messages))
+        pinned = [pin for pin in pinned if pin["id"] not in ids]
+        # It may have been named since its start, or its runtime may have dropped what was printed then.
+        missed_start = places.is_automatic(self._bus, agent) or not manifest.hooks.delivers_at("start")
+        has_news = messages or pinned or missed_start
         owes_introduction = moment == "start" or (not binding.introduced and moment == "prompt" and has_news)
-        introduction = self._introduction(agent, set(_ids(messages))) if owes_introduction else ""
+        introduction = self._introduction(agent, ids) if owes_introduction else ""
         warning = self._warning(agent, binding) if moment != "tool" and not binding.warned else ""
         if owes_introduction:
             introduction += envelope.pins(pinned, _room_for_pins(manifest, introduction + warning, messages))

@@ -1,15 +1,11 @@
 """What a runtime's hooks ask for. Nothing here marks mail read: the hook does, once it has printed it."""
 
-import json
-import os
 import time
 from dataclasses import replace
 
 from gitbus import plain
-from gitbus.api import protocol
-from gitbus.api.errors import Refused, UsageError
+from gitbus.api.errors import Refused
 from gitbus.api.mail import MessageView
-from gitbus.api.protocol import Json
 from gitbus.api.waking import Hook, HookOutput, HookWait, WaiterPlace
 from gitbus.format.trailers import COMMIT_ID
 from gitbus.log.bus import Bus
@@ -25,13 +21,11 @@ from gitbus.version import __version__
 from gitbus_registry import runtimes
 from gitbus_registry.runtimes import Manifest
 
+from . import events
 from .handover import Handover
 from .notifier import Notifier
 from .twins import Twins
 
-PROBE = "GitbusProbe"
-_LONGEST_SESSION_ID = 200
-_LONGEST_PATH = 4096
 # How long a new session waits for the remote to accept its name.
 _NAMING_PATIENCE_S = 2.5
 _NO_MAIL = "This session gets no mail. If your user says which agent you are, run: gitbus bind NAME"
@@ -51,12 +45,10 @@ def hook(
     twins: Twins,
 ) -> HookOutput | None:
     """Find the session's agent, record what the session is doing, and hand over the mail that suits the moment."""
-    manifest, fields = runtimes.load(request.runtime), _fields(request.event)
-    if fields["hook_event_name"] == PROBE:
+    manifest = runtimes.load(request.runtime)
+    if events.is_probe(request.event):
         return {"print": {"gitbus": __version__, "bus": bus.id}, "read": []}
-    if twins.is_second(request):
-        return None
-    if not (event := _event(identity, manifest, fields, request.environment)):
+    if twins.is_second(request) or not (event := events.read(identity, manifest, request)):
         return None
     if event.subagent or event.moment == "wait":  # a subagent has its parent's session id, but not its mail
         if (parent := sessions.bindings.get(event.session)) and parent.agent != NOBODY and event.subagent:
@@ -67,34 +59,36 @@ def hook(
         _fetch_if_nobody_else_does(syncer)
     with sessions.lock:
         binding = before = sessions.bindings.get(event.session)
-        binder = None if _is_settled(bus, before, event) else Binder(bus, sessions, identity, manifest, event)
+        binder = None if _is_settled(bus, manifest, before, event) else Binder(bus, sessions, identity, manifest, event)
+        if binder and before and before.runtime != manifest.name and binder.is_foreign():
+            return None  # the session's own runtime has its own hooks, and runs these as well
         try:
             binding = binder.binding() if binder else binding
         except Refused as left:
-            return _notice(event, f"{left.message} {_NO_MAIL}")
+            return _notice(manifest, event, f"{left.message} {_NO_MAIL}")
         if binder and binding and binding.worktree:
             binding = namer.name(binding, _NAMING_PATIENCE_S if event.moment == "start" else 0)
         if not binding or (binding.agent != NOBODY and binding.agent not in bus.state.agents):
             return None
         if binding.agent == NOBODY:
             sessions.observe(replace(binding, activity="ended" if event.moment == "end" else "unknown"))
-            is_heard = binder and not binder.is_foreign() and not binder.is_nested
-            return _notice(event, _why_no_agent(binding, namer)) if is_heard and binding.refusal else None
-        binding = _after(manifest, event, binding, fields.get("tool_name"), bus.time.now())
+            is_told = binder and not binder.is_foreign() and not binder.is_nested
+            return _notice(manifest, event, _why_no_agent(binding, namer)) if is_told and binding.refusal else None
+        binding = _after(manifest, event, binding, bus.time.now())
         sessions.observe(binding)
-    _note_usage(sessions, manifest, event, binding.agent, fields)
+    _note_usage(sessions, manifest, event, binding.agent)
     # A worker's session has one task. Other mail may be from senders that it does not accept.
-    if binding.subagents or event.name == manifest.hooks.before_tool or request.environment.get("GITBUS_TASK"):
+    if (binding.subagents and event.moment != "prompt") or request.environment.get("GITBUS_TASK"):
         return None
-    words = binder.runner.words if binder and binder.runner and event.moment == "start" else []
-    start_is_lost = any(word in manifest.hooks.start_is_lost_with for word in words)
-    agent = bus.state.agents[binding.agent]
-    text, whole = ("", []) if start_is_lost else handover.take(manifest, event.moment, binding, identity.pid)
+    agent, is_heard = bus.state.agents[binding.agent], _reaches_the_model(manifest, event, binder)
+    text, whole = handover.take(manifest, event.moment, binding, identity.pid) if is_heard else ("", [])
+    if event.moment == "stop" and not is_heard:
+        sessions.note_activity(binding, "idle")
     if event.moment != "tool":
         notifier.reconsider(agent.id)
     if manifest.sandbox and not (before and before.is_live and before.directory):
         mailboxes.reconsider()
-    return {**_output(event, text, whole), "agent": agent.name} if text else None
+    return {**_output(manifest, event, text, whole), "agent": agent.name} if text else None
 
 
 @HookWait.handler
@@ -102,7 +96,7 @@ def hook_wait(
     request: HookWait, identity: Identity, bus: Bus, sessions: Sessions, syncer: Syncer
 ) -> WaiterPlace | None:
     manifest = runtimes.load(request.runtime)
-    if not (event := _event(identity, manifest, _fields(request.event), request.environment)) or event.subagent:
+    if not (event := events.read(identity, manifest, request)) or event.subagent:
         return None
     with sessions.lock:
         try:
@@ -121,45 +115,31 @@ def hook_wait(
     return {"fifo": fifo, "pid": binding.process.pid if binding.process else None}
 
 
-def _fields(event: str) -> Json:
-    try:
-        fields = json.loads(event.removeprefix("\ufeff"))
-    except (ValueError, RecursionError):
-        fields = None
-    if not isinstance(fields, dict) or not isinstance(fields.get("hook_event_name"), str):
-        raise UsageError("bad_event", "Stdin must be one JSON object with hook_event_name and session_id.")
-    return fields
-
-
-def _event(identity: Identity, manifest: Manifest, fields: Json, environment: dict[str, str]) -> Event | None:
-    """Read an event, and take what it says of the caller. None for one that does not concern gitbus."""
-    name, hooks = fields["hook_event_name"], manifest.hooks
-    moment = "tool" if name == hooks.before_tool else hooks.events.get(name)
-    if not moment or (moment == "wait" and fields.get("notification_type") not in (None, *hooks.wait_types)):
-        return None
-    session, cwd = fields.get("session_id") or "", fields.get("cwd")
-    if not isinstance(session, str) or len(session) > _LONGEST_SESSION_ID or not session.isprintable():
-        raise UsageError("bad_event", f"session_id must be text of up to {_LONGEST_SESSION_ID} characters.")
-    identity.caller = identity.caller.replace(
-        cwd=os.path.realpath(cwd) if isinstance(cwd, str) and os.path.isdir(cwd) else identity.caller.cwd,
-        environment=environment.get("GITBUS_AGENT") or None,
-        sessions=protocol.session_variables(environment),
+def _reaches_the_model(manifest: Manifest, event: Event, binder: Binder | None) -> bool:
+    """Whether the runtime uses what the hook prints now. Mail handed over otherwise would be marked read unseen."""
+    words = binder.runner.words if binder and binder.runner and event.moment == "start" else []
+    return manifest.hooks.can_deliver(event.name) and not any(
+        map(manifest.hooks.start_is_lost_with.__contains__, words)
     )
-    subagent = str(fields.get(hooks.subagent_field or "") or "")[:_LONGEST_SESSION_ID]
-    return Event(name, moment, session, str(fields.get("source") or ""), environment, subagent)
 
 
-def _is_settled(bus: Bus, known: Binding | None, event: Event) -> bool:
+def _is_settled(bus: Bus, manifest: Manifest, known: Binding | None, event: Event) -> bool:
     """Whether what is known of the session will do. A hook runs after every tool call, and cannot scan processes."""
+    if known and known.runtime != manifest.name and event.moment != "end":
+        return False
     if event.moment != "tool" or not known:
         return event.moment == "end"
     is_current = any(agent.id == known.agent for agent in bus.local_agents())
     return known.agent == NOBODY or bool(known.is_live and known.directory and is_current)
 
 
-def _after(manifest: Manifest, event: Event, binding: Binding, tool: object, now: float) -> Binding:
+def _after(manifest: Manifest, event: Event, binding: Binding, now: float) -> Binding:
     """What an agent's session is doing once this event has happened."""
-    after = binding.after_hook(event.moment, event.source == "compact", _subagents(manifest, binding, event, tool), now)
+    after = binding.after_hook(event.moment, event.source == "compact", _subagents(manifest, binding, event), now)
+    if event.moment == "tool" and manifest.hooks.cap_spans_tools:
+        after = replace(after, continuations=binding.continuations)
+    if event.moment == "tool" and manifest.hooks.stops_once and binding.activity in ("idle", "unknown"):
+        return replace(after, activity=binding.activity)  # no hook would say that it is busy no longer
     if event.moment == "tool" and binding.activity == "waiting" and binding.asker:  # a subagent's question stands
         return replace(after, activity="waiting", asker=binding.asker)
     # Mail may yet continue the turn. A session that seemed idle meanwhile would be woken for that mail too.
@@ -168,11 +148,10 @@ def _after(manifest: Manifest, event: Event, binding: Binding, tool: object, now
     return after
 
 
-def _note_usage(sessions: Sessions, manifest: Manifest, event: Event, agent: str, fields: Json) -> None:
-    path, tool = fields.get("transcript_path"), fields.get("tool_name")
-    if event.moment == "tool" and isinstance(tool, str):
-        sessions.meter.tools[agent] = manifest.tool_kind(tool)
-    if manifest.transcript and isinstance(path, str) and path.isprintable() and 0 < len(path) <= _LONGEST_PATH:
+def _note_usage(sessions: Sessions, manifest: Manifest, event: Event, agent: str) -> None:
+    if event.moment == "tool" and event.tool:
+        sessions.meter.tools[agent] = manifest.tool_kind(event.tool)
+    if manifest.transcript and (path := event.transcript):
         task = next(filter(COMMIT_ID.fullmatch, [event.environment.get("GITBUS_TASK", "")]), None)
         session = Session(path, agent, manifest.transcript, task, time.time(), has_worked=event.moment == "stop")
         sessions.meter.note(session, is_start=event.moment == "start")
@@ -185,25 +164,28 @@ def _why_no_agent(binding: Binding, namer: Namer) -> str:
     return f"This session has no name yet, and gets no mail. It will be told its name when it has one. {cause}"
 
 
-def _notice(event: Event, text: str) -> HookOutput | None:
-    """Tell a session something once, at its start."""
-    return _output(event, plain.safe(f"gitbus: {text}"), []) if event.moment == "start" else None
+def _notice(manifest: Manifest, event: Event, text: str) -> HookOutput | None:
+    """Tell a session why it gets no mail: at its start, or at each prompt if its runtime drops that."""
+    moment = "start" if manifest.hooks.delivers_at("start") else "prompt"
+    return _output(manifest, event, plain.safe(f"gitbus: {text}"), []) if event.moment == moment else None
 
 
-def _subagents(manifest: Manifest, binding: Binding, event: Event, tool: object) -> int:
+def _subagents(manifest: Manifest, binding: Binding, event: Event) -> int:
     """Count the subagents that are running, since any tool call may then be theirs.
 
     A count that is left too high only delays mail until the turn ends.
     """
+    if manifest.hooks.subagent_events:
+        change = dict(zip(manifest.hooks.subagent_events, (1, -1), strict=True)).get(event.name, 0)
+        return 0 if event.moment == "start" else max(0, binding.subagents + change)
     if event.moment != "tool":
         return 0
     change = 1 if event.name == manifest.hooks.before_tool else -1
-    return max(0, binding.subagents + (change if tool == manifest.hooks.subagent_tool else 0))
+    return max(0, binding.subagents + (change if event.tool == manifest.hooks.subagent_tool else 0))
 
 
-def _output(event: Event, text: str, whole: list[MessageView]) -> HookOutput:
-    injection = {"hookSpecificOutput": {"hookEventName": event.name, "additionalContext": text}}
-    printed: Json = {"decision": "block", "reason": text} if event.moment == "stop" else injection
+def _output(manifest: Manifest, event: Event, text: str, whole: list[MessageView]) -> HookOutput:
+    printed = manifest.hooks.dialect.printed(event.moment, event.name, text)
     return {"print": printed, "read": [message["id"] for message in whole]}
 
 

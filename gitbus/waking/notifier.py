@@ -163,7 +163,7 @@ class Notifier:
         with contextlib.suppress(RegistryError):  # `join --runtime` takes any name
             manifest = runtimes.load((session and session.runtime) or agent.runtime or "")
             program = manifest.program(wake.environment.get("PATH"))
-            wake = replace(wake, program=program, empty_prompt=manifest.wake.empty_prompt)
+            wake = replace(wake, runtime=manifest.name, program=program, empty_prompt=manifest.wake.empty_prompt)
         return wake
 
     def _on_change(self, topics: set[str]) -> None:

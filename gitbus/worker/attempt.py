@@ -11,7 +11,7 @@ from gitbus.api.mail import SAVED_MAIL, SaveAttachments
 from gitbus.api.roster import PolicyShow
 from gitbus.api.tasks import TaskShow, TaskView
 from gitbus.api.usage import NoteRun, RunUsage
-from gitbus.format.usage import UNKNOWN_MODEL
+from gitbus_registry.names import UNKNOWN_MODEL
 
 from . import project, prompt, runner
 from .asking import Asker

@@ -9,8 +9,8 @@ import acp
 from acp import schema
 
 from gitbus.api.usage import RunUsage
-from gitbus.format.usage import UNKNOWN_MODEL
 from gitbus.version import __version__
+from gitbus_registry.names import UNKNOWN_MODEL
 
 from . import prompt
 from .asking import Asker

@@ -24,6 +24,7 @@ class Wake:
     fifo: str | None = None
     empty_prompt: str | None = None
     pid: int | None = None  # the process that shows the session, or that `gitbus run` launched
+    runtime: str | None = None  # the name of its manifest
 
     @property
     def text(self) -> str:

@@ -17,6 +17,10 @@ RESERVED = frozenset({*BUILT_IN_CHANNELS, "gitbus", "broadcast"})
 UNNAMED_INVITE = "invite"
 BY_INVITE = "invite:"  # starts a sender pattern that names an invite
 
+# A language model's name, as it may travel on the bus.
+MODEL = re.compile(r"[A-Za-z0-9][\w.:/@\[\]-]{0,79}", re.ASCII)
+UNKNOWN_MODEL = "unknown"
+
 _NAME = re.compile(r"[a-z0-9]([a-z0-9._-]{0,62}[a-z0-9])?")
 _ID_SUFFIX = re.compile(r"[0-9a-f]{12}")
 

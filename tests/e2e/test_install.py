@@ -12,7 +12,7 @@ from gitbus.api.errors import Refused
 from gitbus.install import jsonc
 from gitbus.install.launch import Launch
 from support.harness import Machine
-from support.installing import RUNTIMES, install, project, snapshot, uninstall, write  # noqa: F401
+from support.installing import FOR_THE_USER_ONLY, RUNTIMES, install, project, snapshot, uninstall, write  # noqa: F401
 from support.network import script
 
 THEIR_HOOK = {"matcher": "Bash", "hooks": [{"type": "command", "command": "lint"}]}
@@ -25,6 +25,16 @@ THEIRS = {
     "gemini": {".gemini/settings.json": COMMENTED},
     "opencode": {"opencode.jsonc": COMMENTED},
     "droid": {".factory/hooks.json": json.dumps({"Stop": [THEIR_HOOK]}), ".factory/mcp.json": "{}\n"},
+    "copilot": {
+        ".github/hooks/gitbus.json": json.dumps({"version": 1, "hooks": {"Stop": THEIR_HOOK["hooks"]}}, indent=2),
+        ".github/mcp.json": "{}\n",
+    },
+    "qwen": {".qwen/settings.json": COMMENTED},
+    "pi": {".pi/mcp.json": '{"mcpServers":{"x":{"command":"x"}}}'},
+    "kilo": {"kilo.jsonc": COMMENTED},
+    "kimi": {
+        ".kimi-code/config.toml": '# mine\n[[hooks]]\nevent = "Stop"\ncommand = "lint"\n\n# a model\n[models.x]\n'
+    },
 }
 SAVED_AS = {
     "plain": lambda name, text: text,
@@ -45,7 +55,7 @@ def test_nothing_is_left_where_there_was_nothing(scope, scratch, project):
     (project / ".claude").mkdir()
     (scratch / "home/.config").mkdir()
     before = snapshot(scratch)
-    for runtime in RUNTIMES:
+    for runtime in RUNTIMES + FOR_THE_USER_ONLY * (scope == "user"):
         install(runtime, project, scope)
         installed = snapshot(scratch)
         assert sum(b"gitbus" in (content or b"") for _, content in installed.values()) >= 2
@@ -56,13 +66,14 @@ def test_nothing_is_left_where_there_was_nothing(scope, scratch, project):
 
 
 @pytest.mark.parametrize("saved_as", SAVED_AS)
-@pytest.mark.parametrize("runtime", RUNTIMES)
+@pytest.mark.parametrize("runtime", RUNTIMES + FOR_THE_USER_ONLY)
 def test_settings_come_back_byte_for_byte(runtime, saved_as, scratch, project):
-    paths = [write(project / name, SAVED_AS[saved_as](name, text)) for name, text in THEIRS[runtime].items()]
+    scope, folder = ("user", scratch / "home") if runtime in FOR_THE_USER_ONLY else ("project", project)
+    paths = [write(folder / name, SAVED_AS[saved_as](name, text)) for name, text in THEIRS[runtime].items()]
     paths[0].chmod(0o640)
     before = snapshot(scratch)
-    install(runtime, project)
-    install(runtime, project, launch=Launch(home="/another bus"))
+    install(runtime, project, scope)
+    install(runtime, project, scope, Launch(home="/another bus"))
 
     for path in paths:
         mode, old = before[str(path.relative_to(scratch))]
@@ -71,7 +82,17 @@ def test_settings_come_back_byte_for_byte(runtime, saved_as, scratch, project):
         assert all(word in new for word in re.findall(rb"[^\s{}\[\],]+", old))
         assert saved_as != "windows" or b"\r" not in old or (new[:3], new.count(b"\n")) == (old[:3], new.count(b"\r"))
         assert (tomllib if path.suffix == ".toml" else jsonc).loads(new.decode("utf-8-sig"))
-    uninstall(runtime, project)
+    uninstall(runtime, project, scope)
+    assert snapshot(scratch) == before
+
+
+def test_a_runtime_that_reads_no_projects_hooks_is_installed_for_the_user(cli, scratch, project):
+    before = snapshot(scratch)
+    done = cli.json("install", "kimi", "--allow")
+    assert done["scope"] == "user" and "all your projects" in done["advice"][0] and not any(project.iterdir())
+    hooks = tomllib.loads((scratch / "home/.kimi-code/config.toml").read_text())["hooks"]
+    assert {key for hook in hooks for key in hook} == {"event", "command", "timeout"}  # it refuses any other
+    cli.run("uninstall", "kimi")
     assert snapshot(scratch) == before
 
 

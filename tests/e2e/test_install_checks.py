@@ -37,7 +37,7 @@ def test_working_installs_and_other_peoples_broken_files_are_no_finding(bus, pro
 
     bus.run("daemon", "stop")
     (bus.home / "bus-id").rename(bus.home / "away")
-    assert [finding["code"] for finding in findings(project)] == ["hook_failed"] * 6
+    assert [finding["code"] for finding in findings(project)] == ["hook_failed"] * (len(RUNTIMES) + 1)
 
 
 def test_the_hook_works_from_an_environment_whose_path_has_spaces(bus, scratch, project):

@@ -35,9 +35,9 @@ def test_permissions_outlast_a_plain_install_and_go_without_a_trace(scope, scrat
     before = snapshot(scratch)
     for runtime in RUNTIMES:
         plan = allow(runtime, project, scope)
-        can_allow = (runtime, scope) != ("gemini", "project")
+        can_allow = (runtime, scope) != ("gemini", "project") and runtime not in ("copilot", "pi")
         assert any("permissions" in file.holds for file in plan.files.values()) == can_allow
-        assert any("gitbus tools" in line for line in plan.approvals(True)) != can_allow
+        assert any("gitbus tools" in line for line in plan.approvals(True)) == (not can_allow and runtime != "pi")
         installed = snapshot(scratch)
         install(runtime, project, scope, Launch())
         allow(runtime, project, scope)

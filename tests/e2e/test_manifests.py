@@ -11,7 +11,7 @@ import pytest
 from gitbus_registry import runtimes
 from gitbus_registry.errors import RegistryError
 from support.harness import Machine
-from support.installing import RUNTIMES, install, project, snapshot, uninstall, write  # noqa: F401
+from support.installing import FOR_THE_USER_ONLY, RUNTIMES, install, project, snapshot, uninstall, write  # noqa: F401
 from support.network import script
 
 OWN = """\
@@ -62,6 +62,16 @@ def test_an_override_changes_only_what_it_gives(project):
         ("binaries: ['a; b']", "'binaries'"),
         ("hooks: {events: {Stop: halt}}", "hooks: events: 'Stop'"),
         ("hooks: {subagent_tool: run}", "hooks: 'before_tool'"),
+        ("hooks: {subagent_events: [Begin]}", "hooks: 'subagent_events'"),
+        ("hooks: {input: {sesion: id}}", "hooks: input: 'sesion'"),
+        ("hooks: {input: {session: ' '}}", "hooks: input: 'session'"),
+        ("hooks: {output: {end: $text}}", "hooks: output: 'end'"),
+        ("""hooks: {output: {stop: '{"reason": "$txt"}'}}""", "hooks: output: 'stop'"),
+        ("hooks: {output: {stop: 'Mail: $text'}}", "hooks: output: 'stop'"),
+        ("hooks: {dropped: [SessionBegin]}", "hooks: 'dropped'"),
+        ("switches: {trust: {folders: {file: }}}", "switches: trust: folders: 'file'"),
+        ("install: {hooks: {layout: tree}}", "install: hooks: 'layout'"),
+        ("install: {hooks: {layout: list}}", "install: hooks: 'entry'"),
         ("install: []", "install"),
         ("install: {hooks: {format: xml}}", "install: hooks: 'format'"),
         ("install: {hooks: {project: ../out.json}}", "install: hooks: 'project'"),
@@ -87,8 +97,10 @@ def test_runtimes_lists_the_good_ones_beside_a_bad_one_without_a_bus(scratch, pr
     install("gemini", project)
     install("codex", project, "user")
     listed = {runtime["name"]: runtime for runtime in cli.json("runtimes", env=env)}
-    assert set(listed) == set(RUNTIMES) and [name for name in listed if listed[name]["installed"]] == ["codex"]
-    assert [listed[name]["configured"] for name in RUNTIMES] == [[], ["user"], ["project"], [], []]
+    assert set(listed) == {*RUNTIMES, *FOR_THE_USER_ONLY}
+    assert [name for name in listed if listed[name]["installed"]] == ["codex"]
+    configured = {name: runtime["configured"] for name, runtime in listed.items() if runtime["configured"]}
+    assert configured == {"codex": ["user"], "gemini": ["project"]}
     assert all({"hooks", "mcp", "instructions"} <= set(runtime["supports"]) for runtime in listed.values())
 
     manifest("mine", "binaries: 7")
@@ -104,5 +116,6 @@ def test_the_wheel_ships_the_manifests_the_plugin_and_the_skill(scratch):
     build = [sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", scratch]
     subprocess.run(build, cwd=Path(__file__).parents[2], check=True)
     with zipfile.ZipFile(next(scratch.glob("*.whl"))) as wheel:
-        data = {f"gitbus_registry/runtimes/{name}" for name in ("opencode.js", *(f"{r}.yaml" for r in RUNTIMES))}
+        plugins = [f"plugins/{name}.js" for name in ("_prelude", "opencode", "pi")]
+        data = {f"gitbus_registry/runtimes/{name}" for name in (*plugins, *(f"{r}.yaml" for r in runtimes.names()))}
         assert {*data, "gitbus/install/skill.md"} <= set(wheel.namelist())

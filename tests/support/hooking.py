@@ -22,7 +22,10 @@ for line in sys.stdin:
 def context(stdout):
     """The text that a runtime would take from a hook's output."""
     printed = json.loads(stdout or "{}")
-    return printed.get("reason") or printed.get("hookSpecificOutput", {}).get("additionalContext", "")
+    fields = {**printed, **printed.get("hookSpecificOutput", {})}
+    return next(
+        filter(None, map(fields.get, ("reason", "additionalContext", "message", "permissionDecisionReason"))), ""
+    )
 
 
 class Session:

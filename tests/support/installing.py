@@ -7,14 +7,17 @@ import pytest
 from gitbus.install import Plan, manifest_of
 from gitbus.install.launch import Launch
 
-RUNTIMES = ["claude-code", "codex", "gemini", "opencode", "droid"]
+RUNTIMES = ["claude-code", "codex", "gemini", "opencode", "droid", "copilot", "qwen", "pi", "kilo"]
+# These read hooks from no project.
+FOR_THE_USER_ONLY = ["kimi"]
 
 
 @pytest.fixture
 def project(scratch, monkeypatch):
     (project := scratch / "project").mkdir()
     monkeypatch.chdir(project)
-    for variable in ("CLAUDE_CONFIG_DIR", "CODEX_HOME", "GEMINI_CLI_HOME"):
+    homes = ("CODEX_HOME", "GEMINI_CLI_HOME", "COPILOT_HOME", "QWEN_HOME", "KIMI_CODE_HOME")
+    for variable in ("CLAUDE_CONFIG_DIR", "PI_CODING_AGENT_DIR", *homes):
         monkeypatch.delenv(variable, raising=False)
     return project
 

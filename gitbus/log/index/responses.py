@@ -9,7 +9,8 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
-from gitbus.format.usage import NOTHING, UNKNOWN, UNKNOWN_MODEL, Key, Tally, total
+from gitbus.format.usage import NOTHING, UNKNOWN, Key, Tally, total
+from gitbus_registry.names import UNKNOWN_MODEL
 
 from .schema import opening
 

@@ -8,7 +8,7 @@ import os
 import re
 import shutil
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
@@ -17,14 +17,19 @@ from .. import documents
 from ..documents import Fields
 from ..errors import RegistryError
 from ..names import is_name, suggestion
+from . import transcripts
+from .dialect import USUAL, Dialect
+from .dialect import parse as parse_dialect
 from .install import InstallTraits
 from .install import parse as parse_install
+from .switches import Switches
+from .switches import parse as parse_switches
 
 MOMENTS = ("start", "prompt", "tool", "wait", "stop", "end")
 # Clients pass on every variable of this form, so that they need not load a manifest.
 SESSION_SUFFIXES = ("SESSION_ID", "THREAD_ID", "CONVERSATION_ID")
 
-TRANSCRIPT_PARSERS = ("claude-code", "codex", "gemini")
+TRANSCRIPT_PARSERS = tuple(transcripts.PARSERS)
 # One vocabulary for what agents do. A tool that no manifest lists is "other".
 TOOL_KINDS = ("read", "search", "edit", "shell", "web", "delegate", "plan", "ask", "mail")
 OUTPUT_FORMATS = ("text", "result-json")
@@ -54,10 +59,27 @@ class HookTraits:
     subagent_tool: str | None
     before_tool: str | None
     start_is_lost_with: tuple[str, ...]
-    # Where one event serves several purposes: the values of its `notification_type` that mean a wait for the person.
+    # Where one event serves several purposes: the types that mean a wait for the person.
     wait_types: tuple[str, ...] = ()
     session_variable: str | None = None  # holds the session's id in its hooks, which shows that it ran them
     also_run_by: tuple[str, ...] = ()  # other programs that run the hooks in its settings
+    dialect: Dialect = USUAL
+    # Where nothing marks a subagent's events, and it may outlast a tool call: the events at its start and its end.
+    subagent_events: tuple[str, ...] = ()
+    prompt_field: str | None = None  # where the prompt's event also fires within a turn: what only a real prompt has
+    cap_spans_tools: bool = False  # a tool call does not start its count of continued turns again
+    stops_once: bool = False  # it runs no hook at the end of a turn that a hook has continued
+
+    @property
+    def installed(self) -> dict[str, str]:
+        """Every event that needs a hook, with its moment. Those that only count subagents are like a tool's."""
+        return {**self.events, **dict.fromkeys(filter(None, (self.before_tool, *self.subagent_events)), "tool")}
+
+    def can_deliver(self, event: str) -> bool:
+        return event in self.events and event != self.before_tool and event not in self.dialect.dropped
+
+    def delivers_at(self, moment: str) -> bool:
+        return any(self.can_deliver(event) for event, its_moment in self.events.items() if its_moment == moment)
 
 
 @dataclass(frozen=True)
@@ -66,6 +88,13 @@ class WakeTraits:
     variables: tuple[str, ...]
     attended_variable: str | None
     empty_prompt: str | None
+    command: tuple[str, ...] = ()  # for the `program` adapter
+    socket_variable: str | None = None  # these two are for the `socket` adapter
+    lines: tuple[str, ...] = ()
+
+    def adapter_for(self, environment: Mapping[str, str]) -> str | None:
+        """Its own way to wake a session with this environment. A session that opened no socket has none."""
+        return None if self.socket_variable and not environment.get(self.socket_variable) else self.adapter
 
 
 @dataclass(frozen=True)
@@ -95,6 +124,7 @@ class Manifest:
     transcript: str | None  # one of TRANSCRIPT_PARSERS
     tools: Mapping[str, str]  # the kind of each of its tools, by name
     document: Mapping[str, Any]  # all of it, unknown keys included
+    switches: Switches = field(default_factory=Switches)
 
     def tool_kind(self, name: str) -> str:
         return self.tools.get(name) or ("mail" if "gitbus" in name else "other")
@@ -171,6 +201,7 @@ def _parse(name: str, fields: Fields, document: dict[str, Any]) -> Manifest:
         transcript=fields.optional("transcript", TRANSCRIPT_PARSERS.__contains__, " or ".join(TRANSCRIPT_PARSERS)),
         tools=_tools(fields.section("tools")),
         document=document,
+        switches=parse_switches(fields.section("switches")),
     )
 
 
@@ -211,6 +242,8 @@ def _hooks(fields: Fields) -> HookTraits:
     moments = {event: events.text(event, MOMENTS.__contains__, " or ".join(MOMENTS)) for event in list(events.rest)}
     if (most_bytes := fields.number("most_bytes", 9000)) < _FEWEST_BYTES:
         raise fields.error("most_bytes", f"at least {_FEWEST_BYTES}")
+    if len(subagent_events := fields.texts("subagent_events")) not in (0, 2):
+        raise fields.error("subagent_events", "two events: that at a subagent's start, and that at its end")
     return HookTraits(
         moments,
         most_bytes,
@@ -222,20 +255,30 @@ def _hooks(fields: Fields) -> HookTraits:
         fields.texts("wait_types"),
         fields.optional("session_variable", _VARIABLE.fullmatch, "a variable name"),
         fields.texts("also_run_by", _PROGRAM.fullmatch, "program names"),
+        parse_dialect(fields, moments),
+        subagent_events,
+        fields.optional("prompt_field"),
+        fields.flag("cap_spans_tools"),
+        fields.flag("stops_once"),
     )
 
 
 def _wake(fields: Fields) -> WakeTraits:
+    socket_variable = fields.optional("socket_variable", _VARIABLE.fullmatch, "a variable name")
+    variables = fields.texts("variables", _VARIABLE.fullmatch, "variable names")
     return WakeTraits(
         fields.optional("adapter", is_name, "the name of a wake adapter"),
-        fields.texts("variables", _VARIABLE.fullmatch, "variable names"),
+        (*variables, socket_variable) if socket_variable else variables,
         fields.optional("attended_variable", _VARIABLE.fullmatch, "a variable name"),
         fields.optional("empty_prompt"),
+        fields.texts("command", what="words"),
+        socket_variable,
+        fields.texts("lines", str.isprintable, "single lines"),
     )
 
 
-def _command(fields: Fields, field: str) -> tuple[str, ...]:
-    words = fields.texts(field, what="words")
+def _command(fields: Fields, name: str) -> tuple[str, ...]:
+    words = fields.texts(name, what="words")
     if words and not _PROGRAM.fullmatch(words[0]):
-        raise fields.error(field, "a list of words that starts with a program's name or absolute path")
+        raise fields.error(name, "a list of words that starts with a program's name or absolute path")
     return words

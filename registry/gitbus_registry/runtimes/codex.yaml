@@ -21,6 +21,7 @@ hooks:
 wake:
   adapter: codex
   variables: [CODEX_HOME]
+  command: [$program, queue, --thread, $session, --message, $text]
 sandbox: true
 transcript: codex
 tools:
@@ -38,7 +39,16 @@ headless: [codex, exec, --skip-git-repo-check, "-"]
 headless_output:
   denied: '^(patch: declined\n.*)|^exec\n(.*)\n(?:.*\n)?.*approval request failed'
 switches:
-  trust: codex
+  trust:
+    folders:
+      file: ${CODEX_HOME:-~/.codex}/config.toml#projects
+      field: trust_level
+      trusted: trusted
+      remedy: In $file, set trust_level = "trusted" for that project.
+    hooks:
+      file: ${CODEX_HOME:-~/.codex}/config.toml#hooks.state
+      defaults: '{"async": false, "timeout": 600}'
+      defaults_at_end: '{"async": false, "timeout": 1}'
   read_above: [hooks, mcp]
   files:
     config:

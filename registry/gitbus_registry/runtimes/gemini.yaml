@@ -33,7 +33,18 @@ headless_output:
   # It withholds the tools that would need approval.
   denied: '^Error executing tool (run_shell_command|write_file|replace|web_fetch): Tool "\w+" not found'
 switches:
-  trust: gemini
+  trust:
+    folders:
+      file: ${GEMINI_CLI_HOME:-~}/.gemini/trustedFolders.json
+      trusted: TRUST_FOLDER
+      parent_trusted: TRUST_PARENT
+      covers_below: true
+      # It starts no server in an untrusted folder.
+      binds_user: true
+      remedy: Start gemini there, and use /permissions trust.
+    waived:
+      - {in: [environment], key: GEMINI_CLI_TRUST_WORKSPACE, is: "true"}
+      - {in: [users], key: security.folderTrust.enabled, is: "false"}
   files:
     settings:
       - ${GEMINI_CLI_SYSTEM_DEFAULTS_PATH:-/etc/gemini-cli/system-defaults.json}
@@ -42,6 +53,7 @@ switches:
       - .gemini/settings.json
       - ${GEMINI_CLI_SYSTEM_SETTINGS_PATH:-/etc/gemini-cli/settings.json}
       - /Library/Application Support/GeminiCli/settings.json
+    users: ["${GEMINI_CLI_HOME:-~}/.gemini/settings.json", /etc/gemini-cli/settings.json]
     servers: ["${GEMINI_CLI_HOME:-~}/.gemini/mcp-server-enablement.json"]
   rules:
     - {stops: hooks, in: [settings], key: hooksConfig.enabled, is: "false"}

@@ -4,7 +4,7 @@ import json
 import os
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +18,13 @@ FORMATS = {
     "allow": ("json", "jsonc", "toml"),
 }
 
-_PLUGINS = Path(__file__).parent
+# How hooks are laid out under their key. docs/install.md shows each.
+LAYOUTS = ("groups", "lists", "list")
+
+_USUAL_ENTRY = {"type": "command", "command": "$command"}
+_PLUGINS = Path(__file__).with_name("plugins")
+# What every plugin starts with.
+PLUGIN_PRELUDE = _PLUGINS / "_prelude.js"
 _VARIABLE = re.compile(r"\$\{(\w+):-([~/][^}]*)\}")
 
 
@@ -26,6 +32,12 @@ _VARIABLE = re.compile(r"\$\{(\w+):-([~/][^}]*)\}")
 class Place:
     file: str
     key: tuple[str, ...]  # the mapping in it that gitbus adds to
+
+    @classmethod
+    def of(cls, text: str) -> "Place":
+        """From `FILE`, or `FILE#key.key`."""
+        file, _, key = text.partition("#")
+        return cls(file, tuple(filter(None, key.split("."))))
 
     def path(self, project: Path) -> Path:
         expanded = _VARIABLE.sub(lambda found: os.environ.get(found[1]) or found[2], self.file)
@@ -44,6 +56,9 @@ class Part:
     matchers: Mapping[str, str]  # by event, the tools or notifications that its hook runs for
     in_main_checkout: bool  # in a linked worktree, the runtime reads the main checkout's file
     trusted_by_position: bool
+    layout: str = "groups"
+    entry: Mapping[str, Any] = field(default_factory=_USUAL_ENTRY.copy)  # one hook, with "$command" and "$event"
+    header: Mapping[str, Any] = field(default_factory=dict)  # what the file must have at its top
 
 
 @dataclass(frozen=True)
@@ -52,13 +67,16 @@ class InstallTraits:
     approve: Mapping[str, tuple[str, ...]]  # by scope
     advice: tuple[str, ...]
     approve_tools: tuple[str, ...] = ()  # what else to approve, unless the permissions are installed
+    always_for_user: bool = False  # it reads hooks from no project, so `install` acts as with --user
 
 
 def parse(fields: Fields) -> InstallTraits:
     parts = tuple(_part(kind, fields.section(kind)) for kind in FORMATS if kind in fields.rest)
     approve = fields.section("approve")
     by_scope = {scope: approve.texts(scope) for scope in SCOPES}
-    return InstallTraits(parts, by_scope, fields.texts("advice"), approve.texts("tools"))
+    return InstallTraits(
+        parts, by_scope, fields.texts("advice"), approve.texts("tools"), fields.flag("always_for_user")
+    )
 
 
 def _part(kind: str, fields: Fields) -> Part:
@@ -68,26 +86,36 @@ def _part(kind: str, fields: Fields) -> Part:
         raise fields.error("project", "given, unless 'user' is")
     plugin = None
     if form == "plugin":
-        shipped = [path.name for path in _PLUGINS.glob("*.js")]
+        shipped = [path.name for path in _PLUGINS.glob("[!_]*.js")]
         plugin = _PLUGINS / fields.text("plugin", shipped.__contains__, f"one that gitbus ships: {', '.join(shipped)}")
-    added = _json_object(fields, "fields")
+    added = json_object(fields, "fields")
     if kind == "mcp" and not ("$words" in added.values() or all(v in added.values() for v in ("$program", "$args"))):
         raise fields.error("fields", 'a JSON object with the value "$words", or with "$program" and "$args"')
     if kind == "allow" and not added:
         raise fields.error("fields", "a JSON object with the settings that allow gitbus")
     kind = "permissions" if kind == "allow" else kind
     matchers = fields.section("matchers")
+    layout = fields.optional("layout", LAYOUTS.__contains__, " or ".join(LAYOUTS)) or "groups"
+    entry = json_object(fields, "entry") or _USUAL_ENTRY
+    for needed in ("$command", "$event") if layout == "list" else ("$command",):
+        if needed not in entry.values():
+            raise fields.error("entry", f'a JSON object with the value "{needed}"')
+    if layout == "list" and not all(place.key for scope in SCOPES for place in places[scope]):
+        raise fields.error("layout", "groups or lists, unless each file is given as FILE#key")
     return Part(
         kind,
         form,
         places,
         added,
-        _json_object(fields, "waiter_fields"),
+        json_object(fields, "waiter_fields"),
         plugin,
         fields.flag("bom_breaks"),
         {event: matchers.text(event) for event in list(matchers.rest)},
         fields.flag("in_main_checkout"),
         fields.flag("trusted_by_position"),
+        layout,
+        entry,
+        json_object(fields, "header"),
     )
 
 
@@ -96,17 +124,17 @@ def _places(fields: Fields, scope: str) -> tuple[Place, ...]:
         fields.rest[scope] = [fields.rest[scope]]
     places = []
     for text in fields.texts(scope, str.isprintable, "paths"):
-        file, _, key = text.partition("#")
+        file = (place := Place.of(text)).file
         outside = file.startswith(("/", "~")) or bool(_VARIABLE.match(file))
         if scope == "project" and (outside or not file or ".." in Path(file).parts):
             raise fields.error(scope, "a path inside the project")
         if scope == "user" and not outside:
             raise fields.error(scope, "a path that starts with ~, / or ${VARIABLE:-~/default}")
-        places.append(Place(file, tuple(filter(None, key.split(".")))))
+        places.append(place)
     return tuple(places)
 
 
-def _json_object(fields: Fields, field: str) -> dict[str, Any]:
+def json_object(fields: Fields, field: str) -> dict[str, Any]:
     """Written as JSON, because a manifest's own scalars are all text and a runtime wants numbers too."""
     what = """a JSON object in quotes, such as '{"timeout": 30}'"""
     try:

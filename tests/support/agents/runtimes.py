@@ -1,11 +1,12 @@
 """One class for each agent CLI: how to point it at the scripted model, and what its user would approve."""
 
 import json
+import re
 import subprocess
 
 import tomlkit
 
-from support.harness import git
+from support.harness import eventually, git
 
 from .lab import PACKAGES
 from .model import Mcp, Model, Shell, Tool
@@ -56,8 +57,11 @@ class Runtime:
     def terminal(self, *flags, under=(), env=None, cwd=None):
         words = [*under, self.binary, *self.terminal_flags, *flags]
         terminal = self.lab.terminal(*words, env={**self.env, **(env or {})}, cwd=cwd or self.project)
-        terminal.shows(self.ready_text)
+        self.open(terminal)
         return terminal
+
+    def open(self, terminal):
+        terminal.shows(self.ready_text)
 
     def _as_tool(self, step):
         if isinstance(step, Shell):
@@ -306,6 +310,14 @@ class Kimi(Runtime):
         model = {"NAME": "mock", "PROVIDER_TYPE": "openai", "BASE_URL": f"{self.model.url}/v1", "API_KEY": "dummy"}
         quiet = {"KIMI_DISABLE_TELEMETRY": "1", "KIMI_CODE_NO_AUTO_UPDATE": "1"}
         return {f"KIMI_MODEL_{name}": value for name, value in model.items()} | quiet
+
+    def open(self, terminal):
+        """It asks for trust in each new folder."""
+        if "Trust this folder" in eventually(
+            lambda: (re.search("Trust this folder|context:", terminal.screen()) or [""])[0], 90
+        ):
+            terminal.press("Enter")
+        super().open(terminal)
 
     def headless_words(self, prompt, flags):
         return [*flags, "-p", prompt]

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from gitbus.install import manifest_of, switches, trust
+from gitbus.install import checks, manifest_of, switches, trust
 from support.installing import install, project, write  # noqa: F401
 
 CLAUDE, CODEX, GEMINI = ".claude/settings.json", ".codex/config.toml", ".gemini/settings.json"
@@ -46,6 +46,12 @@ def codes(runtime, directory):
             "mcp_off",
         ),
         ("droid", ".factory/hooks.json", '{"hooksDisabled": true}', '{"hooksDisabled": false}', "hooks_off"),
+        ("copilot", ".github/copilot/settings.json", '{"disableAllHooks": true}', "{}", "hooks_off"),
+        ("qwen", ".qwen/settings.json", '{"disableAllHooks": true}', "{}", "hooks_off"),
+        ("qwen", ".qwen/settings.json", '{"mcp": {"allowed": ["x"]}}', '{"mcp": {"allowed": ["git*"]}}', "mcp_off"),
+        ("pi", ".pi/mcp.json", '{"mcpServers": {"gitbus": {"enabled": false}}}', "{}", "mcp_off"),
+        ("kilo", "kilo.json", '{"mcp": {"gitbus": {"enabled": false}}}', "{}", "mcp_off"),
+        ("kimi", ".kimi-code/mcp.json", '{"mcpServers": {"gitbus": {"enabled": false}}}', "{}", "mcp_off"),
     ],
 )
 def test_a_switch_is_found_and_its_file_named(project, runtime, file, off, mended, code):
@@ -100,5 +106,23 @@ def test_geminis_nearest_trusted_folder_decides(scratch, project):
 )
 def test_a_wrong_rule_names_its_manifest(scratch, project, rule):
     path = write(scratch / "home/.config/gitbus/runtimes/claude-code.yaml", f"switches: {{rules: [{rule}]}}")
-    [finding] = found("claude-code", project)
+    [finding] = checks.findings(project)
     assert finding["code"] == "bad_manifest" and str(path) in finding["message"]
+
+
+@pytest.mark.parametrize(
+    ("runtime", "file", "trusting"),
+    [
+        ("copilot", ".copilot/config.json", lambda folder: {"trustedFolders": [folder]}),
+        ("pi", ".pi/agent/trust.json", lambda folder: {folder: True}),
+        ("pi", ".pi/agent/settings.json", lambda _: {"defaultProjectTrust": "always"}),
+        ("qwen", ".qwen/trustedFolders.json", lambda folder: {folder: "TRUST_FOLDER"}),
+        ("qwen", ".qwen/settings.json", lambda _: {}),
+    ],
+)
+def test_a_projects_install_awaits_trust_in_a_folder_above(scratch, project, runtime, file, trusting):
+    write(scratch / "home/.qwen/settings.json", '{"security": {"folderTrust": {"enabled": true}}}')
+    install(runtime, project)
+    assert [finding["code"] for finding in trust.awaited(manifest_of(runtime), project)] == ["not_trusted"]
+    write(scratch / "home" / file, json.dumps(trusting(str(project.parent))))
+    assert list(trust.awaited(manifest_of(runtime), project)) == []

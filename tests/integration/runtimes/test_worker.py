@@ -7,7 +7,22 @@ from pathlib import Path
 import pytest
 
 from gitbus_registry import runtimes
-from support.agents import ClaudeCode, Codex, Droid, Gemini, Mcp, OpenCode, Say, Shell, Stall
+from support.agents import (
+    ClaudeCode,
+    Codex,
+    Copilot,
+    Droid,
+    Gemini,
+    Kilo,
+    Kimi,
+    Mcp,
+    OpenCode,
+    Pi,
+    Qwen,
+    Say,
+    Shell,
+    Stall,
+)
 from support.agents.model import Tool
 from support.agents.runtimes import merge_json
 from support.harness import GITBUS, eventually, git
@@ -15,6 +30,7 @@ from support.projects import start_project
 from support.working import configure, ended, progress, working
 
 BODY = "/quit\n!touch ran\n--version\nLook at @private.txt and x@private.txt now"
+WITH_ACP = [ClaudeCode, Codex, Gemini, OpenCode, Copilot, Qwen, Kilo, Kimi]
 
 
 @contextmanager
@@ -38,7 +54,7 @@ def check_the_body_stayed_text(runtime):
     assert "not for the model" not in seen and not (runtime.project / "ran").exists()
 
 
-@pytest.mark.parametrize("kind", [ClaudeCode, Codex, Gemini, OpenCode])
+@pytest.mark.parametrize("kind", WITH_ACP)
 def test_a_task_runs_over_acp_with_the_bus_as_tools(lab, pair, kind):
     laptop, mini = pair
     runtime, alice = kind(lab, mini), laptop.client("alice")
@@ -62,8 +78,8 @@ def test_a_task_runs_over_acp_with_the_bus_as_tools(lab, pair, kind):
 def guarded(kind, lab, machine):
     """A runtime that needs approval for a command, and the step that runs `touch made`."""
     runtime, step = kind(lab, machine, permissive=False), Shell("touch made")
-    if kind is OpenCode:  # which otherwise does not ask
-        merge_json(runtime.project / "opencode.json", permission={"bash": "ask"})
+    if kind in (OpenCode, Kilo):  # which otherwise do not ask
+        merge_json(runtime.project / f"{kind.name}.json", permission={"bash": "ask"})
     if kind is Codex:  # which asks only to leave its sandbox
         step = Tool(
             "exec_command", {"cmd": "touch made", "sandbox_permissions": "require_escalated", "justification": "x"}
@@ -71,7 +87,7 @@ def guarded(kind, lab, machine):
     return runtime, step
 
 
-@pytest.mark.parametrize("kind", [ClaudeCode, Codex, Gemini, OpenCode])
+@pytest.mark.parametrize("kind", [kind for kind in WITH_ACP if kind is not Kimi])
 def test_a_headless_run_that_is_denied_fails_and_says_what(lab, pair, kind):
     laptop, mini = pair
     (runtime, step), alice = guarded(kind, lab, mini), laptop.client("alice")
@@ -79,11 +95,11 @@ def test_a_headless_run_that_is_denied_fails_and_says_what(lab, pair, kind):
     with employed(runtime, mini, "--headless"):
         denied = ended(alice, alice.task_submit("bob", "make it"))
     [line] = [line for line in denied["result"].splitlines() if line.startswith("gitbus: Permission denied")]
-    assert ("run_shell_command" if kind is Gemini else "touch made") in line
+    assert ("run_shell_command" if kind in (Gemini, Qwen) else "touch made") in line
     assert denied["state"] == "failed" and not (runtime.project / "made").exists()
 
 
-@pytest.mark.parametrize("kind", [ClaudeCode, Codex, Gemini, OpenCode])
+@pytest.mark.parametrize("kind", WITH_ACP)
 def test_a_command_runs_only_with_permission(lab, pair, kind):
     laptop, mini = pair
     laptop.run("join", "hana", "--human", "--wake", "none")
@@ -136,7 +152,7 @@ def test_cancelling_ends_the_runtime_and_its_command(lab, pair, kind):
             assert ended(alice, task)["state"] == "cancelled"
 
 
-@pytest.mark.parametrize("kind", [ClaudeCode, Codex, Droid, Gemini, OpenCode])
+@pytest.mark.parametrize("kind", [ClaudeCode, Codex, Droid, Gemini, OpenCode, Copilot, Qwen, Pi, Kilo])
 def test_a_task_runs_through_the_headless_command(lab, pair, kind):
     laptop, mini = pair
     runtime, alice = kind(lab, mini), laptop.client("alice")

@@ -1,30 +1,4 @@
-// Written by `gitbus install`, which overwrites changes. Passes OpenCode's events to gitbus-hook.
-import { spawn } from "node:child_process";
-
-const HOOK = "$hook";
-const WAITER = "$waiter";
-const HOOK_LIMIT_MS = 30_000;
-const WAKE = 2;
-
-function start(command, event, options) {
-  const child = spawn("/bin/sh", ["-c", command], { cwd: event.cwd, ...options });
-  const result = { stdout: "", stderr: "" };
-  for (const name in result) child[name].setEncoding("utf8").on("data", (text) => (result[name] += text));
-  child.stdin.on("error", () => {}).end(JSON.stringify(event));
-  const done = new Promise((resolve) => {
-    child.on("error", () => resolve(result)).on("close", (code) => resolve({ ...result, code }));
-    // The shell's child can outlive it and hold the pipes.
-    child.on("exit", (_, signal) => signal && resolve(result));
-  });
-  return { child, done };
-}
-
-// No fault of gitbus may fail the user's prompt or tool call.
-const quietly =
-  (handler) =>
-  (...inputs) =>
-    handler(...inputs).catch(() => {});
-
+// For OpenCode and its forks.
 export const Gitbus = async ({ client, directory }) => {
   // Only the terminal interface runs plugins in a worker. `run` would exit, and `acp` overlap its client's turn.
   const attended = globalThis.Bun?.isMainThread === false;
@@ -34,7 +8,6 @@ export const Gitbus = async ({ client, directory }) => {
   const started = new Set();
   let current = { id: "" }; // the session last prompted, with its agent and model
   let waiter = null;
-  let lastHook = Promise.resolve();
 
   async function rootOf(id) {
     if (!roots.has(id)) {
@@ -44,15 +17,11 @@ export const Gitbus = async ({ client, directory }) => {
     return roots.get(id);
   }
 
-  // What this returns has been marked read, so call it only where the text will reach the model.
   async function hook(name, id, fields) {
     const root = await rootOf(id);
     const event = { hook_event_name: name, session_id: root, cwd: directory, ...fields };
     if (root !== id) event.agent_id = id;
-    // In order, or a late Stop would record a busy session as idle.
-    const run = () => start(HOOK, event, { timeout: HOOK_LIMIT_MS }).done;
-    const { stdout } = await (lastHook = lastHook.then(run, run));
-    return stdout.startsWith("{") ? JSON.parse(stdout).hookSpecificOutput?.additionalContext : undefined;
+    return runHook(event);
   }
 
   async function stopWaiting() {
@@ -119,7 +88,7 @@ export const Gitbus = async ({ client, directory }) => {
     }),
 
     "shell.env": quietly(async ({ sessionID }, { env }) => {
-      if (sessionID) env.OPENCODE_SESSION_ID = await rootOf(sessionID);
+      if (sessionID) env[SESSION_VARIABLE] = await rootOf(sessionID);
     }),
 
     event: quietly(async ({ event: { type, properties } }) => {

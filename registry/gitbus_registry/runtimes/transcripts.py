@@ -6,14 +6,13 @@ No vendor publishes them. So a parser raises on a response that it does not unde
 import json
 import os
 import re
+import stat
 from collections.abc import Iterator
 from datetime import datetime
 from pathlib import Path
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, BinaryIO, ClassVar, NamedTuple
 
-from gitbus.format.usage import MODEL, UNKNOWN_MODEL
-
-from .reader import open_transcript
+from ..names import MODEL, UNKNOWN_MODEL
 
 Memory = dict[str, Any]  # what a parser keeps of a file between reads
 _MOST_TOKENS = 10**10
@@ -142,8 +141,14 @@ class Gemini(Parser):
         return (path.parent / memory["session"]).rglob("*.jsonl") if "session" in memory else iter(())
 
 
-def by_name() -> dict[str, Parser]:
-    return {"claude-code": ClaudeCode(), "codex": Codex(), "gemini": Gemini()}
+PARSERS: dict[str, type[Parser]] = {"claude-code": ClaudeCode, "codex": Codex, "gemini": Gemini}
+
+
+def open_transcript(path: str) -> BinaryIO:
+    """Open a path that a hook has named, provided that it is a plain .jsonl file. Raises OSError."""
+    if not (os.path.isabs(path) and path.endswith(".jsonl") and stat.S_ISREG(os.lstat(path).st_mode)):
+        raise OSError(0, "it is not a plain .jsonl file")
+    return os.fdopen(os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK), "rb")
 
 
 def _count(value: object) -> int:
