@@ -3,7 +3,21 @@
 import sys
 from collections.abc import Iterator
 
-from . import claims, delivery, graphs, history, hook, joining, network, peers, resources, sealing, usage, writes
+from . import (
+    claims,
+    delivery,
+    gateway,
+    graphs,
+    history,
+    hook,
+    joining,
+    network,
+    peers,
+    resources,
+    sealing,
+    usage,
+    writes,
+)
 from .rig import Rig, Row, print_table
 
 PARTS = {
@@ -22,6 +36,7 @@ PARTS = {
     "history": history.measure,
     "connect": joining.measure_connect,
     "job": joining.measure_job,
+    "gateway": gateway.measure,
     "latency": delivery.measure_latency,
     "contention": delivery.measure_contention,
     "ssh": network.measure_ssh,

@@ -45,7 +45,7 @@ class UnjoinedView(Activity):
 class OwnView(AgentView):
     bus: str
     bus_name: str | None  # only where the user has several buses
-    home: str
+    home: str | None  # None over HTTP
 
 
 class WhoAmI(Request[OwnView], name="whoami", effect="read", confined=True):

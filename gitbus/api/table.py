@@ -2,12 +2,12 @@
 
 from typing import Any
 
-from . import health, importing, knowledge, mail, overview, roster, sessions, tasks, triage, usage, waking
+from . import health, importing, knowledge, mail, overview, roster, sessions, tasks, tokens, triage, usage, waking
 from .operation import Request
 
 OPERATIONS: dict[str, type[Request[Any]]] = {
     kind.operation.name: kind
-    for module in (health, importing, knowledge, mail, overview, roster, sessions, tasks, triage, usage, waking)
+    for module in (health, importing, knowledge, mail, overview, roster, sessions, tasks, tokens, triage, usage, waking)
     for kind in vars(module).values()
     if isinstance(kind, type) and issubclass(kind, Request) and "operation" in vars(kind)
 }

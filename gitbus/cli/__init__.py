@@ -43,6 +43,7 @@ SECTIONS = {
         "daemon": ("daemon",),
         "transcripts": ("export", "import"),
         "serving": ("web", "mcp"),
+        "gateway": ("serve", "token"),
         "demo": ("demo",),
         "help": ("help",),
     },

@@ -1,6 +1,7 @@
 """The one way in for every request: check it against the table of operations, confine it, and run its handler.
 
 The mailbox and MCP are confined: they act as one agent, administer nothing, and stay in that agent's workspace.
+A request with a bearer token is confined too, and has no workspace.
 """
 
 import contextlib
@@ -26,6 +27,7 @@ from gitbus.roster.chores import Chores
 from gitbus.sessions.bindings import Sessions
 from gitbus.sessions.identity import Confinement, Identity
 from gitbus.sessions.presence import PresencePublisher
+from gitbus.sessions.tokens import Tokens
 from gitbus.sessions.workspace import Workspace
 from gitbus.sync.exchange import sync_now
 from gitbus.sync.fresh import BRIEF_FETCH_S, is_too_soon_to_poll
@@ -50,7 +52,8 @@ class Dispatcher:
         self._chores = chores
         self._presence = presence
         self.environments = Environments(syncer)
-        self._parts: dict[type, object] = {Environments: self.environments}
+        self._tokens = Tokens(bus)
+        self._parts: dict[type, object] = {Environments: self.environments, Tokens: self._tokens}
 
     def provide(self, *parts: object) -> None:
         """Offer these to handlers. A handler asks for one by annotating a parameter with its class, or a base."""
@@ -58,7 +61,6 @@ class Dispatcher:
 
     def handle(self, document: Json, pid: int | None = None, confined: Confinement | None = None) -> Json:
         """Answer one request. `pid` is the calling process, where that is known. No failure escapes."""
-        confined = confined or (Confinement() if document.get("confined") else None)
         try:
             request, identity = guarded(self._bus, lambda: self.parse(document, pid, confined))
         except Error as error:
@@ -68,7 +70,7 @@ class Dispatcher:
             response = guarded(self._bus, lambda: self._respond(document, request, identity))
         except Error as error:
             response, failure = protocol.failure(error), error
-        if confined:
+        if identity.confinement:
             return response
         if isinstance(request, HookCall):  # it has sent its environment already
             self.environments.offer(request.environment)
@@ -77,9 +79,15 @@ class Dispatcher:
 
     def parse(self, document: Json, pid: int | None, confined: Confinement | None) -> tuple[Request[Any], Identity]:
         """The typed request, and who makes it."""
+        caller = validation.parse(Caller, document.get("caller", {}))
+        if not confined and "token" in document:  # the token alone says who is calling
+            agent = self._tokens.agent_of(str(document["token"]))
+            caller, pid, confined = Caller(name=agent.name), None, Confinement(agent.id, is_remote=True)
+        elif not confined and document.get("confined"):
+            confined = Confinement()
         kind = OPERATIONS.get(name := str(document.get("op")))
         allowed = kind and kind.operation.confined
-        if confined and (not allowed or (allowed == "mailbox" and not confined.owner)):
+        if confined and (not allowed or (allowed == "mailbox" and (confined.is_remote or not confined.owner))):
             raise Refused(
                 "not_allowed",
                 f"{name[:40]!r} is not offered in a sandbox, through a mailbox or over MCP, which carry only one "
@@ -88,7 +96,6 @@ class Dispatcher:
         if kind is None:
             raise UsageError("unknown_request", f"This committer has no operation {name[:40]!r}.")
         request = validation.parse(kind, document.get("args", {}))
-        caller = validation.parse(Caller, document.get("caller", {}))
         return request, Identity(self._bus, self._sessions, caller, pid, confined)
 
     def arguments_for(self, kind: type[Request[Any]], identity: Identity) -> dict[str, object]:
@@ -122,6 +129,8 @@ class Dispatcher:
                 message = "Some mail is still being verified, and is left out. To wait for it: gitbus sync"
                 problem = NeedsAttention("indexing", message)
             result = self._run(request, identity)
+        if identity.is_remote and effect == "read":  # the token may have ended during a wait
+            self._tokens.agent_of(str(document["token"]))
         return {"result": result, "warning": protocol.failure(problem)} if problem else {"result": result}
 
     def _run(self, request: Request[Any], identity: Identity) -> Any:

@@ -4,6 +4,8 @@ import re
 
 from gitbus.api.errors import Refused
 
+from . import bearer
+
 LONGEST_MATCH = 512
 
 # Each starts with a literal, which `re` scans for quickly. The look-behinds keep it at a word's start.
@@ -22,6 +24,7 @@ _SHAPES = [
         "an npm token": rb"npm_(?<!\w....)[A-Za-z0-9]{36}\b",
         "a PyPI token": rb"pypi-AgE[\w-]{50}",
         "a gitbus invite": rb"gitbus1_[\w-]{100}",
+        "a gitbus token": bearer.PATTERN.encode(),
     }.items()
 ]
 # It is often only an example, so it gets a warning. What starts like a variable or a placeholder gets none.

@@ -16,7 +16,6 @@ from gitbus.api.roster import ChannelList
 from gitbus.api.sessions import Agents, AgentView, WhoAmI
 from gitbus.client.core import new_key, split_addresses
 from gitbus.format.message import EXPECTS_ANSWER
-from gitbus.home import Home
 
 from .calls import MOST_BYTES, Ctx, ToolCalls
 
@@ -120,7 +119,7 @@ class Mail:
                 break
             length = length * 9 // 10
         if not more and offset < len(body) and me["name"] in message["recipients"] and not message["held"]:
-            self._calls.mark_once_answered(ctx, me["name"], [message])
+            text += self._calls.hand_over(ctx, me["name"], [message])
         return self._calls.result(ctx, text, {"message": part, "next_offset": end if more else None})
 
     async def pin(self, ctx: Ctx, id: str = "", remove: bool = False) -> CallToolResult:
@@ -146,7 +145,7 @@ class Mail:
     async def _send(self, ctx: Ctx, draft: Draft, attach: list[str] | None) -> CallToolResult:
         draft = draft.replace(key=draft.key or new_key(), attach=[os.path.abspath(path) for path in attach or ()])
         stored = await self._calls.run(ctx, lambda core: core.send([draft]))
-        where = f" (bus {bus})" if (bus := Home().label()) else ""
+        where = f" (bus {bus})" if (bus := self._calls.bus_label()) else ""
         lines = [", but ".join(filter(None, (plain.outcome(m) + where, plain.warning(m)))) for m in stored]
         return self._calls.result(ctx, "\n".join(lines), {"messages": stored})
 
@@ -159,10 +158,9 @@ class Mail:
             cut_hint=lambda message: f"cut, and left unread. {how_to_read(message)}",
             more_hint="Call read_inbox again." if mark else "Deal with these first.",
         )
-        if mark:
-            self._calls.mark_once_answered(ctx, found["agent"], packed.whole)
+        footer = self._calls.hand_over(ctx, found["agent"], packed.whole) if mark else ""
         shown = [*packed.whole, *map(excerpt, packed.cut)]
-        return self._calls.result(ctx, packed.text or nothing, _listing(shown, found["total"]))
+        return self._calls.result(ctx, (packed.text or nothing) + footer, _listing(shown, found["total"]))
 
     def _history(self, ctx: Ctx, messages: list[MessageView], how_to_go_on: Callable[[int], str]) -> CallToolResult:
         """Strictly in order, unlike an inbox, so that `skip` can continue it."""

@@ -25,7 +25,6 @@ _RESULTS_CHARACTERS = 2400
 class Tasks:
     def __init__(self, calls: ToolCalls) -> None:
         self._calls = calls
-        self._claims: set[str | None] = set()  # made here. Another may be a worker's, under the same name.
 
     async def submit_task(
         self,
@@ -98,15 +97,17 @@ class Tasks:
         earlier = [f"gitbus: {len(history) - 1} more in between. Call read_thread."] * (len(history) > 1)
         return self._calls.result(ctx, "\n".join([*blocks, *earlier]), task)
 
-    async def claim_task(self, ctx: Ctx, id: str = "", ttl: Annotated[float, Field(gt=0)] = 900) -> CallToolResult:
+    async def claim_task(
+        self, ctx: Ctx, id: str = "", ttl: Annotated[float, Field(gt=0)] = 900, key: str = ""
+    ) -> CallToolResult:
         """Take a task, or the next ready one, for ttl seconds. Claim it again for more time."""
         known = await self._calls.call(ctx, api.TaskShow(id=id)) if id else None
-        if known and known["state"] == "claimed" and known["claim"] in self._claims:
+        if known and known["state"] == "claimed" and self._calls.is_own_claim(known):
             task = await self._calls.call(ctx, api.TaskRenew(id=id, ttl=ttl))
         else:
-            request = api.TaskClaim(id=id or None, ttl=ttl, key=new_key())
+            request = api.TaskClaim(id=id or None, ttl=ttl, key=key or new_key())
             task = await self._calls.run(ctx, lambda core: core.call_with_key(request))
-        self._claims.add(task["claim"])
+        self._calls.note_claim(task)
         message = await self._calls.call(ctx, Show(id=task["id"]))
         results = envelope.prerequisites(task.get("prerequisites", []), _RESULTS_CHARACTERS)
         if len(results.encode()) > MOST_BYTES // 2 - 300:

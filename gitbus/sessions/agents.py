@@ -27,16 +27,22 @@ _CPU_SAMPLE_S = 0.1
 @WhoAmI.handler
 def whoami(request: WhoAmI, identity: Identity, bus: Bus, sessions: Sessions) -> OwnView:
     own = describe(bus, sessions, identity.agent())
+    if identity.is_remote:
+        return {**_without_places(own), "bus": bus.id, "bus_name": None, "home": None}
     return {**own, "bus": bus.id, "bus_name": bus.home.label(), "home": bus.home.path}
 
 
 @Agents.handler
-def agents(request: Agents, bus: Bus, sessions: Sessions) -> list[AgentView]:
+def agents(request: Agents, identity: Identity, bus: Bus, sessions: Sessions) -> list[AgentView]:
     sessions.end_dead()
     held, costs = held_tasks(bus), _reported_costs(bus)
-    return _with_cpu(
-        [_view(bus, sessions, agent, held, costs) for _, agent in sorted(bus.state.agents_by_name.items())]
-    )
+    roster = [_view(bus, sessions, agent, held, costs) for _, agent in sorted(bus.state.agents_by_name.items())]
+    return _with_cpu(list(map(_without_places, roster)) if identity.is_remote else roster)
+
+
+def _without_places(agent: AgentView) -> AgentView:
+    """An agent as a caller over HTTP sees it, with no path or process of this machine."""
+    return {**agent, "dir": None, "mailbox": None, "pid": None}
 
 
 @Unjoined.handler

@@ -20,10 +20,11 @@ _CHOOSE = "Choose an agent with --as NAME, or for this session: gitbus bind NAME
 
 
 class Confinement(NamedTuple):
-    """Marks a caller that may act only as one agent. Over MCP that is whoever calls, and both fields are None."""
+    """Marks a caller that may act only as one agent. Over MCP that is whoever calls, and it has no owner."""
 
-    owner: str | None = None  # the id of the agent whose mailbox the request came through
+    owner: str | None = None  # the id of the agent whose mailbox or token the request came through
     directory: str | None = None  # where that mailbox's agent works
+    is_remote: bool = False  # it came with a token, so this machine's files are none of its business
 
 
 class Identity:
@@ -42,6 +43,10 @@ class Identity:
     def is_model(self) -> bool:
         """Whether the request is a model's tool call."""
         return self.confinement is not None and not self.confinement.owner
+
+    @property
+    def is_remote(self) -> bool:
+        return self.confinement is not None and self.confinement.is_remote
 
     @cached_property
     def lineage(self) -> list[Process]:

@@ -42,6 +42,8 @@ class Workspace:
     """The directories of a confined caller's agent, and its mailbox."""
 
     def __init__(self, bus: Bus, sessions: Sessions, identity: Identity) -> None:
+        if identity.is_remote:
+            raise Refused("not_allowed", "A token reaches no files on the server.")
         owner, cwd = identity.confinement and identity.confinement.owner, identity.caller.cwd
         self._bus = bus
         self._agent = agent = bus.state.agents[owner] if owner else identity.agent()
