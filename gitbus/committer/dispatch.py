@@ -82,9 +82,10 @@ class Dispatcher:
         caller = validation.parse(Caller, document.get("caller", {}))
         if not confined and "token" in document:  # the token alone says who is calling
             agent = self._tokens.agent_of(str(document["token"]))
-            caller, pid, confined = Caller(name=agent.name), None, Confinement(agent.id, is_remote=True)
+            caller, pid = Caller(name=agent.name), None
+            confined = Confinement(agent.id, is_remote=True, is_model=bool(document.get("model")))
         elif not confined and document.get("confined"):
-            confined = Confinement()
+            confined = Confinement(is_model=True)
         kind = OPERATIONS.get(name := str(document.get("op")))
         allowed = kind and kind.operation.confined
         if confined and (not allowed or (allowed == "mailbox" and (confined.is_remote or not confined.owner))):

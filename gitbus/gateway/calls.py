@@ -28,11 +28,12 @@ class _TokenCore(Core):
     """A connection that all holders share, one request at a time. Each request carries its own token's digest."""
 
     async def call(self, request: Request[R], waited_s: float = 0) -> R:
-        holder = current_call.get().holder
-        self.caller, self.confinement = Caller(), {"confined": True, "token": holder.digest}
+        call = current_call.get()
+        self.caller = Caller()
+        self.confinement = {"confined": True, "token": call.holder.digest, "model": not call.is_plain_json}
         if wait_s := vars(request).get("timeout"):
             return await super().call(request.replace(timeout=min(wait_s, _LONGEST_WAIT_S)), waited_s)
-        async with holder.working:
+        async with call.holder.working:
             return await super().call(request, waited_s)
 
 

@@ -65,7 +65,7 @@ def _arguments(body: bytes) -> dict[str, Any]:
         raise UsageError("bad_request", f"The body is not JSON in UTF-8: {error}.") from None
     if not isinstance(arguments, dict):
         raise UsageError("bad_request", "The body must be one JSON object, of the tool's arguments.")
-    return arguments
+    return {name: value for name, value in arguments.items() if value is not None}  # as many languages omit a field
 
 
 def _error_behind(failure: ToolError) -> Error:

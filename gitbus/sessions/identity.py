@@ -25,6 +25,7 @@ class Confinement(NamedTuple):
     owner: str | None = None  # the id of the agent whose mailbox or token the request came through
     directory: str | None = None  # where that mailbox's agent works
     is_remote: bool = False  # it came with a token, so this machine's files are none of its business
+    is_model: bool = False  # it came over MCP
 
 
 class Identity:
@@ -42,7 +43,7 @@ class Identity:
     @property
     def is_model(self) -> bool:
         """Whether the request is a model's tool call."""
-        return self.confinement is not None and not self.confinement.owner
+        return self.confinement is not None and self.confinement.is_model
 
     @property
     def is_remote(self) -> bool:

@@ -8,8 +8,10 @@ from concurrent.futures import ThreadPoolExecutor
 import anyio
 import httpx2
 import mcp
+import pytest
 from mcp.client.streamable_http import streamable_http_client
 
+from gitbus.errors import Refused
 from support.gateway import Gateway, Holder, answer_on
 from support.harness import bodies, eventually
 from support.hooking import Session
@@ -149,6 +151,35 @@ def test_a_token_that_ends_takes_its_waits_along(solo):
         eventually(lambda: kept.post("whoami").status == 200)
         file.unlink()
         assert kept.post("whoami") == stranger
+
+
+def test_the_committer_confines_a_token_without_the_gateways_help(solo, scratch):
+    (scratch / "notes").write_text("notes")
+    solo.client().join("alice", directory=scratch)
+    solo.run("policy", "set", "wakes-per-hour", 1)
+    made = solo.client().call("token_create", agent="alice", digest=64 * "a")
+    client = solo.client("bob")
+    client._core.confinement = {"token": 64 * "a"}
+
+    def refusal(work, *arguments, **options):
+        with pytest.raises(Refused) as caught:
+            work(*arguments, **options)
+        return caught.value.code
+
+    assert client.send("alice", "to myself")[0].sender == "alice"
+    assert refusal(client.send, "bob", "x", attach=[scratch / "notes"]) == "not_allowed"
+    assert refusal(client.call, "token_list") == refusal(client.call, "bind", name="alice") == "not_allowed"
+    assert client.wait(1) == client.wait(1)
+    client._core.confinement["model"] = True
+    [message] = client.wait(1)
+    assert refusal(client.wait, 1) == "rate_limited"
+    client._core.confinement["model"] = False
+    client.ack(message.id)
+    with ThreadPoolExecutor() as threads:
+        waiting = threads.submit(refusal, client.wait, 50)
+        solo.run("token", "revoke", made["id"])
+        solo.client("bob").send("alice", "too late")
+        assert waiting.result() == "unauthorized"
 
 
 def test_token_commands(solo):

@@ -37,6 +37,7 @@ def test_strangers_bad_requests_and_stalls(solo):
         assert ask(Host="bus.example.com", Origin="https://bus.example.com").status == 200
         assert ask(body=b"2\r\n{}\r\n0\r\n\r\n", Content_Length=None, Transfer_Encoding="chunked").status == 200
         assert ask(body=b"\xef\xbb\xbf{}\r\n", Authorization=f"bearer  {alice.token}").status == 200
+        assert ask("/v1/read_inbox", b'{"limit": null}').status == 200
         assert ask(method="GET").refusal == (405, "wrong_method") and ask("/").refusal == (404, "unknown_path")
         for body, cause in {
             b"{": "not JSON",
