@@ -66,6 +66,7 @@ class Check(TypedDict):
     findings: list[Finding]
     not_checked: NotRequired[str]  # why it had nothing to look at
     suggestion: NotRequired[str]  # what would be wise, though nothing is wrong
+    agent: NotRequired[str]  # the one agent that it concerns
 
 
 class Doctor(Request[list[Check]], name="doctor", repeatable=True, slow=True):

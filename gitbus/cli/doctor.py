@@ -39,6 +39,8 @@ def doctor() -> None:
     elif unseen_here and not problems:
         hooks["not_checked"] = "some are installed, but may not run here"
     results.append(hooks)
+    for verdict in verdicts:
+        verdict.findings += [p for c in results if c.get("agent") == verdict.agent["name"] for p in c["findings"]]
 
     findings = [_reported(check, problem, verdicts) for check in results for problem in check["findings"]]
     unseen = {check["check"]: check["not_checked"] for check in results if "not_checked" in check}
@@ -88,7 +90,7 @@ def _reported(check: Check, problem: Finding, verdicts: "list[Verdict]") -> Json
 def _agent(verdict: "Verdict") -> Json:
     agent = verdict.agent
     about = {"name": agent["name"], "runtime": agent["runtime"], "dir": agent["dir"], "last_hook": agent["last_hook"]}
-    return {**about, "ok": None if verdict.not_checked else not verdict.findings}
+    return {**about, "ok": False if verdict.findings else None if verdict.not_checked else True}
 
 
 def _agent_line(verdict: "Verdict") -> str:

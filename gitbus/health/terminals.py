@@ -17,7 +17,7 @@ def checks(bus: Bus, sessions: Sessions, notifier: Notifier) -> Iterator[Check]:
     for agent in bus.local_agents():
         if not (wake := notifier.trial(agent)) or wake.settings["adapter"] not in (terminal.NAME, *terminal.KINDS):
             continue
-        check: Check = {"check": f"terminal of {agent.name}", "findings": []}
+        check: Check = {"check": f"terminal of {agent.name}", "findings": [], "agent": agent.name}
         if not wake.settings.get("pane") and not sessions.running(agent.id):
             yield {**check, "not_checked": "it is not running"}
             continue
@@ -27,5 +27,5 @@ def checks(bus: Bus, sessions: Sessions, notifier: Notifier) -> Iterator[Check]:
         except WakeError as error:
             no_wakes = f"To do without wakes, run: gitbus join {agent.name} --wake none"
             cause, remedy = (error.cause, error.remedy) if isinstance(error, Unreachable) else (str(error), no_wakes)
-            check["findings"] = [finding("no_terminal", f"{agent.name} cannot be woken: {cause}.", remedy)]
+            check["findings"] = [finding("no_terminal", f"No wake can be typed for {agent.name}: {cause}.", remedy)]
         yield check

@@ -23,6 +23,7 @@ class Wake:
     program: str | None = None
     fifo: str | None = None
     empty_prompt: str | None = None
+    draws_prompt: bool = False  # so it reads whole lines only while it is starting
     pid: int | None = None  # the process that shows the session, or that `gitbus run` launched
     runtime: str | None = None  # the name of its manifest
 

@@ -103,8 +103,7 @@ def _is_empty_prompt(screen: Screen, pane: Pane, wake: Wake) -> bool:
         return False
     if before:
         return bool(_PROMPT.fullmatch(before))
-    # A runtime that draws its own prompt reads whole lines only while it is starting.
-    return not (wake.empty_prompt and wake.program) and _reads_lines(pane.device())
+    return not wake.draws_prompt and _reads_lines(pane.device())
 
 
 def _reads_lines(device: str) -> bool:

@@ -100,4 +100,7 @@ def test_a_pane_whose_variables_were_only_inherited_is_not_typed_into(solo, scra
     solo.client("alice").send("bob", "x")
     assert "does not run there" in solo.json("renotify", "bob", exit=None)[0]["error"]
     assert not pane("capture-pane", "-p", "-t", "%0").strip()
-    assert "no_terminal" in [finding["code"] for finding in solo.json("doctor", exit=6)["findings"]]
+    solo.run("join", "bob", "--runtime", "unheard-of")
+    report = solo.json("doctor", exit=6)
+    assert [finding["agents"] for finding in report["findings"] if finding["code"] == "no_terminal"] == [["bob"]]
+    assert report["agents"][0]["ok"] is False
