@@ -53,17 +53,15 @@ class _Caller:
         self.one_message()
 
 
-def measure(rig: Rig) -> Iterator[Row]:
+def measure_waiting(rig: Rig) -> Iterator[Row]:
     waiters = [f"w{number}" for number in range(_WAITERS)]
-    home = rig.machine(["alice", "bob", *waiters])
+    home = rig.machine(["alice", *waiters])
     with gitbus.Client("alice", home) as alice:
-        tokens = {name: bearer.encode(os.urandom(bearer.RANDOM_BYTES)) for name in ("alice", *waiters)}
+        tokens = {name: bearer.encode(os.urandom(bearer.RANDOM_BYTES)) for name in waiters}
         for name, token in tokens.items():
             alice.call("token_create", agent=name, digest=bearer.digest(token))
-        token = tokens.pop("alice")
         for path in _PATHS:
             yield _waiting(home, alice, tokens, path)
-        yield from _sending(home, alice, token)
 
 
 def _waiting(home: Path, alice: gitbus.Client, tokens: dict[str, str], path: str) -> Row:
@@ -88,9 +86,11 @@ def _waiting(home: Path, alice: gitbus.Client, tokens: dict[str, str], path: str
     return Row(f"Gateway: {_WAITERS} waits on `{path}`, peak memory", peak, beside, "", "under 150 MB")
 
 
-def _sending(home: Path, alice: gitbus.Client, token: str) -> Iterator[Row]:
+def measure_sending(rig: Rig) -> Iterator[Row]:
     """The three ways take turns, so that a change in the machine's load falls on each."""
-    with _serving(home) as (_, address), ExitStack() as stack:
+    home = rig.machine(["alice", "bob"])
+    token = rig.run(GITBUS, "token", "create", "alice", home=home)
+    with gitbus.Client("alice", home) as alice, _serving(home) as (_, address), ExitStack() as stack:
         callers = [stack.enter_context(closing(_Caller(address, token, path))) for path in _PATHS]
         ways = [partial(alice.send, "bob", BODY), *(caller.send for caller in callers)]
         rounds = [[median_s(send, 40) for send in ways] for _ in range(_ROUNDS)]
