@@ -20,7 +20,7 @@ from gitbus.log.events import HELD, REGISTRY_CHANGED
 from gitbus.log.writer import Writer
 from gitbus.mode import Mode
 from gitbus.sessions.bindings import Sessions
-from gitbus_notify import NotNow, Wake
+from gitbus_notify import NotNow, Wake, terminal
 from gitbus_registry import runtimes
 from gitbus_registry.entries import Agent
 from gitbus_registry.errors import RegistryError
@@ -164,6 +164,8 @@ class Notifier:
             manifest = runtimes.load((session and session.runtime) or agent.runtime or "")
             program = manifest.program(wake.environment.get("PATH"))
             wake = replace(wake, runtime=manifest.name, program=program, empty_prompt=manifest.wake.empty_prompt)
+            is_typed_into = manifest.wake.empty_prompt or manifest.wake.adapter == terminal.NAME
+            wake = replace(wake, draws_prompt=bool(is_typed_into and (program or (session and session.runtime))))
         return wake
 
     def _on_change(self, topics: set[str]) -> None:

@@ -8,8 +8,10 @@ import sys
 import pytest
 
 from gitbus_notify import ttys
+from gitbus_registry import runtimes
 from support.harness import eventually
 from support.hooking import recorder
+from support.installing import write
 from support.kitty import line_reader
 
 
@@ -88,7 +90,9 @@ def test_a_suspended_runtime_is_not_woken_through_the_shell_that_shows_in_its_pl
     assert ttys.from_ps(pid) == ttys.from_proc(pid) == (device, False, True)
     solo.client("alice").send("bob", "x")
     assert "is suspended" in solo.json("renotify", "bob", exit=None)[0]["error"]
-    pane("send-keys", "fg", "Enter", "Enter")
+    pane("send-keys", "fg", "Enter")
+    eventually(lambda: ttys.from_proc(pid) == (device, True, False))
+    pane("send-keys", "Enter")  # for it to draw its prompt again
     eventually(lambda: "gitbus: 1 unread for bob. Run: gitbus inbox --as bob" in typed())
 
 
@@ -104,3 +108,14 @@ def test_a_pane_whose_variables_were_only_inherited_is_not_typed_into(solo, scra
     report = solo.json("doctor", exit=6)
     assert [finding["agents"] for finding in report["findings"] if finding["code"] == "no_terminal"] == [["bob"]]
     assert report["agents"][0]["ok"] is False
+
+
+def test_a_launched_runtime_with_no_placeholder_is_not_typed_into_while_it_starts(solo, scratch, pane):
+    solo.run("join", "bob", "--wake", "auto")
+    write(runtimes.user_directory() / "acme.yaml", "binaries: [acme]\nwake: {adapter: terminal}\n")
+    (program := write(scratch / "acme", "#!/bin/sh\necho starting; cat\n")).chmod(0o755)
+    pane("new-session", "-d", "env", f"GITBUS_HOME={solo.home}", "gitbus", "run", "bob", "--", program)
+    pane.shows("starting")
+    solo.client("alice").send("bob", "x")
+    assert "is not empty" in solo.json("renotify", "bob", exit=None)[0]["error"]
+    assert pane("capture-pane", "-p").split() == ["starting"]
