@@ -178,7 +178,7 @@ class Plan:
 
     def _parts(self) -> list[Part]:
         if not (parts := [part for part in self.manifest.install.parts if part.places[self.scope]]):
-            message = f"{self.manifest.source} has nothing under 'install' for a {self.scope}. See docs/install.md."
+            message = f"{self.manifest.source} has nothing under 'install' for a {self.scope}. See docs/manifests.md."
             raise Refused("not_installable", message)
         return parts
 

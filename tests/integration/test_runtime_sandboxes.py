@@ -1,10 +1,12 @@
 """Real runtimes use gitbus from inside their sandboxes."""
 
+import json
 import threading
+from pathlib import Path
 
 import pytest
 
-from support.agents import ClaudeCode, Codex, Say, Shell
+from support.agents import ClaudeCode, Codex, Gemini, Say, Shell
 from support.agents.runtimes import merge_json
 from support.harness import bodies, eventually
 
@@ -22,7 +24,7 @@ for name, attempt in {
 """
 
 
-@pytest.mark.parametrize("kind", [Codex, ClaudeCode])
+@pytest.mark.parametrize("kind", [Codex, ClaudeCode, Gemini])
 def test_ordinary_commands_work_inside_the_sandbox(lab, solo, kind):
     runtime, bob = kind(lab, solo), solo.client("bob")
     runtime.run("gitbus", "join", "alice", "--runtime", runtime.name)
@@ -30,10 +32,15 @@ def test_ordinary_commands_work_inside_the_sandbox(lab, solo, kind):
     if kind is ClaudeCode:
         sandbox = {"enabled": True, "allowUnsandboxedCommands": False}
         merge_json(runtime.home / ".claude/settings.json", sandbox=sandbox)
+    if kind is Gemini:
+        security = json.loads((settings := runtime.home / ".gemini/settings.json").read_text())["security"]
+        merge_json(settings, security={**security, "toolSandboxing": True})
+        # It hides /tmp, where this checkout may be, and needs its own temporary files.
+        merge_json(settings, tools={"sandboxAllowedPaths": [str(Path(__file__).parents[2]), lab.env["TMPDIR"]]})
     bob.send("alice", "first for alice")
 
     def answer_during_the_wait(request):
-        assert bodies(bob.inbox()) == ["out of the sandbox"]
+        assert bodies(bob.inbox()) == ["out of the sandbox"], request.news
         later = threading.Thread(target=lambda: eventually(is_waiting) and bob.send("alice", "second for alice"))
         later.start()
         return Shell("gitbus wait --timeout 25")
@@ -42,11 +49,14 @@ def test_ordinary_commands_work_inside_the_sandbox(lab, solo, kind):
         return list(runtime.project.glob(".gitbus/alice/.requests/*.taken"))
 
     # In one command with the probe, so that what held for the probe holds for gitbus.
-    first = "python3 probe.py; gitbus send bob 'out of the sandbox'; gitbus inbox"
+    # It goes to a file, since Gemini CLI answers such words with a request for more rights.
+    first = "python3 probe.py > probed; gitbus send bob 'out of the sandbox'; gitbus inbox"
     runtime.model.script(Shell(first), answer_during_the_wait, Say())
     runtime.headless("go")
     _, probed, waited = runtime.model.requests
-    assert "socket denied: Operation not permitted" in probed.news
-    assert "home denied: Read-only file system" in probed.news
+    causes = (
+        ["No such file or directory"] * 2 if kind is Gemini else ["Operation not permitted", "Read-only file system"]
+    )
+    assert (runtime.project / "probed").read_text() == "socket denied: {}\nhome denied: {}\n".format(*causes)
     assert "| first for alice" in probed.news and "| second for alice" in waited.news
     assert [m.sender for m in bob.inbox()] == ["alice"] and solo.client("alice").inbox() == []

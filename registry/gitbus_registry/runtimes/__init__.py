@@ -1,4 +1,4 @@
-"""Runtime manifests: what gitbus knows about each agent CLI, as data. docs/runtimes.md lists the fields.
+"""Runtime manifests: what gitbus knows about each agent CLI, as data. docs/manifests.md lists the fields.
 
 A manifest names programs and adapters, and holds no code. A user's file with the name of a built-in
 one changes only the fields that it gives.

@@ -35,6 +35,7 @@ tools:
   delegate: [Agent, read_agent, write_agent]
   plan: [TodoWrite]
   ask: [AskUserQuestion]
+# It refuses a local MCP server from its client, so a task has the gitbus tools only if they are installed.
 acp: [copilot, --acp]
 headless: [copilot, --silent]
 switches:
@@ -76,4 +77,4 @@ install:
     tools:
       - "Allow the gitbus tools when Copilot CLI asks, or start it with: copilot --allow-tool gitbus"
   advice:
-    - Copilot CLI runs no hook before its first prompt. To have it woken until then, start it with gitbus run NAME -- copilot
+    - Copilot CLI runs no hook before its first prompt, so it is not woken until then. It is woken by typing, in tmux or kitty.

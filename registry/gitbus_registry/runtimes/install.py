@@ -1,4 +1,4 @@
-"""The `install:` section of a manifest: which files `gitbus install` changes. docs/install.md lists the fields."""
+"""The `install:` section of a manifest: which files `gitbus install` changes. docs/manifests.md lists the fields."""
 
 import json
 import os
@@ -18,7 +18,7 @@ FORMATS = {
     "allow": ("json", "jsonc", "toml"),
 }
 
-# How hooks are laid out under their key. docs/install.md shows each.
+# How hooks are laid out under their key. docs/manifests.md shows each.
 LAYOUTS = ("groups", "lists", "list")
 
 _USUAL_ENTRY = {"type": "command", "command": "$command"}

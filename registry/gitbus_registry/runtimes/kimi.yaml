@@ -62,3 +62,5 @@ install:
       - Allow the gitbus tools when Kimi Code asks.
   advice:
     - Kimi Code reads hooks only from your own settings, so this applies to all your projects.
+    - It is woken by typing, so run it in tmux or kitty.
+    - If a Stop hook of yours can continue a turn, put gitbus's before it in config.toml. Only the first one is heard.

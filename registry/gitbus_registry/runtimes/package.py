@@ -1,4 +1,4 @@
-"""The `package:` section of a manifest: gitbus as a plugin or an extension. docs/install.md lists the fields."""
+"""The `package:` section of a manifest: gitbus as a plugin or an extension. docs/manifests.md lists the fields."""
 
 import json
 from collections.abc import Mapping
@@ -40,21 +40,16 @@ def of(manifest: Manifest) -> Package | None:
     found_at = fields.texts("found_at", lambda text: text.startswith(_OUTSIDE), "paths that start with /, ~ or ${")
     return Package(
         noun=fields.text("noun"),
-        parts={kind: _place(text) for kind, text in parts.items() if text},
+        parts={kind: Place.of(text) for kind, text in parts.items() if text},
         files=_documents(fields.section("files")),
         catalogs=_documents(fields.section("catalogs")),
         notice=_document(fields, "notice"),
-        found_at=tuple(map(_place, found_at)),
-        enabled_by=tuple(map(_place, fields.texts("enabled_by", lambda text: "#" in text, "FILE#key"))),
-        folder_rules=_place(rules) if rules else None,
+        found_at=tuple(map(Place.of, found_at)),
+        enabled_by=tuple(map(Place.of, fields.texts("enabled_by", lambda text: "#" in text, "FILE#key"))),
+        folder_rules=Place.of(rules) if rules else None,
         enable=fields.text("enable"),
         update=fields.text("update"),
     )
-
-
-def _place(text: str) -> Place:
-    file, _, key = text.partition("#")
-    return Place(file, tuple(filter(None, key.split("."))))
 
 
 def _is_inside(path: str) -> bool:

@@ -40,7 +40,11 @@ tools:
   plan: [todo_write]
   ask: [ask_user_question]
 acp: [qwen, --acp]
+# In its usual mode a model of its own answers permission requests, and the worker never sees them.
+acp_mode: default
 headless: [qwen]
+headless_output:
+  denied: '^Warning: Tool "(\w+)" was not run: .* permission'
 switches:
   files:
     settings:

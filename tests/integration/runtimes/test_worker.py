@@ -59,15 +59,26 @@ def test_a_task_runs_over_acp_with_the_bus_as_tools(lab, pair, kind):
     laptop, mini = pair
     runtime, alice = kind(lab, mini), laptop.client("alice")
 
+    if kind is Copilot:  # which refuses a local MCP server from its client
+        runtime.install()
+
     def publish_once_it_can(request):
-        """The adapters of Claude Code and Codex begin the turn while the server is starting."""
-        is_ready = kind is not Codex or "mcp__gitbus" in request.tools
-        runtime.model.script(Say("the answer") if is_ready else publish_once_it_can)
-        return Mcp("publish", {"to": "alice", "body": "by MCP"}) if is_ready else Shell("sleep 1")
+        """Some begin the turn while the server is starting. Qwen Code does not list its tools even then."""
+        assert len(runtime.model.requests) < 30
+        if "to alice:" in request.news:
+            return Say("the answer")
+        runtime.model.script(publish_once_it_can)
+        is_missing = (kind is Codex and "mcp__gitbus" not in request.tools) or "not found in registry" in request.news
+        return Shell("sleep 1") if is_missing else Mcp("publish", {"to": "alice", "body": "by MCP"})
 
     runtime.model.script(*[Tool("WaitForMcpServers", {})] * (kind is ClaudeCode), publish_once_it_can)
     with employed(runtime, mini) as worker:
-        configure(mini, "bob", senders=["alice@laptop"], permissions=["execute" if kind is Codex else "other"])
+        configure(
+            mini,
+            "bob",
+            senders=["alice@laptop"],
+            permissions=["execute"] if kind is Codex else "all" if kind in (Copilot, Qwen) else ["other"],
+        )
         done = ended(alice, alice.task_submit("bob", BODY))
         assert worker.said("claimed")["mode"] == "acp"
     assert (done["state"], answer(done), progress(done)[-1]) == ("done", "the answer", "Stop reason: end_turn")
@@ -87,7 +98,7 @@ def guarded(kind, lab, machine):
     return runtime, step
 
 
-@pytest.mark.parametrize("kind", [kind for kind in WITH_ACP if kind is not Kimi])
+@pytest.mark.parametrize("kind", [kind for kind in WITH_ACP if kind not in (Copilot, Kimi)])
 def test_a_headless_run_that_is_denied_fails_and_says_what(lab, pair, kind):
     laptop, mini = pair
     (runtime, step), alice = guarded(kind, lab, mini), laptop.client("alice")

@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from support.agents import ClaudeCode, Codex, Gemini, Mcp, OpenCode, Say, Shell, Tool
+from support.agents import ClaudeCode, Codex, Copilot, Gemini, Kilo, Kimi, Mcp, OpenCode, Qwen, Say, Shell, Tool
 from support.agents.runtimes import merge_json
 from support.harness import eventually, git
 
@@ -21,10 +21,12 @@ def cautious(kind, lab, machine):
     runtime = kind(lab, machine)
     if kind is ClaudeCode:
         merge_json(lab.home / ".claude/settings.json", permissions={})
-    elif kind is Gemini:
-        runtime.terminal_flags = ()
-    elif kind is OpenCode:
-        merge_json(lab.home / ".config/opencode/opencode.json", permission={"*": "ask", "question": "allow"})
+    elif kind in (OpenCode, Kilo):
+        merge_json(lab.home / f".config/{kind.name}/{kind.name}.json", permission={"*": "ask", "question": "allow"})
+    elif kind is not Codex:  # Copilot CLI has no setting for it, so this is what `install` advises
+        runtime.terminal_flags = {Qwen: ("--approval-mode", "default"), Copilot: ("--allow-tool", "gitbus")}.get(
+            kind, ()
+        )
     runtime.install("--user", "--allow")
     runtime.run("gitbus", "join", "bob", "--runtime", runtime.name)
     return runtime
@@ -35,7 +37,7 @@ def activities(machine):
     return [binding["activity"] for binding in bindings if binding["session"]]
 
 
-@pytest.mark.parametrize("kind", [ClaudeCode, Codex, Gemini, OpenCode])
+@pytest.mark.parametrize("kind", [ClaudeCode, Codex, Gemini, OpenCode, Qwen, Kilo])
 def test_it_opens_an_attachment_and_answers_with_no_key_pressed(kind, lab, solo, scratch):
     runtime = cautious(kind, lab, solo)
     (runtime.project / "review.txt").write_text("fine")
@@ -68,6 +70,23 @@ def test_it_opens_an_attachment_and_answers_with_no_key_pressed(kind, lab, solo,
     assert answers == [("On it; see `a` & $b", 0), ("Notes", 1), ("Done.\n# Findings\nNone", 1)]
 
 
+@pytest.mark.parametrize("kind", [Copilot, Kimi])
+def test_where_no_command_can_be_allowed_the_tools_answer_with_no_key_pressed(kind, lab, solo):
+    runtime = cautious(kind, lab, solo)
+    [asked] = solo.client("alice").send("bob", "Review this", act="request")
+
+    def reply_once_it_can(request):
+        if "gitbus" in request.tools:
+            return runtime.model.script(Say("all-answered")) or Mcp("reply", {"id": asked.id, "body": "Done."})
+        return Say("no-tools")
+
+    runtime.model.script(reply_once_it_can)
+    terminal = runtime.terminal()
+    terminal.submit("Go on.")
+    terminal.shows("all-answered")
+    assert [message.body for message in solo.client("alice").inbox()] == ["Done."]
+
+
 ESCALATED = {"cmd": "touch made", "sandbox_permissions": "require_escalated", "justification": "May I?"}
 
 
@@ -82,6 +101,7 @@ ESCALATED = {"cmd": "touch made", "sandbox_permissions": "require_escalated", "j
         (Gemini, Tool("ask_user", {"questions": [{**QUESTION, "type": "choice"}]})),
         (OpenCode, Shell("gitbus run bob -- touch made")),
         (OpenCode, Tool("question", {"questions": [QUESTION]})),
+        *((kind, Shell("gitbus run bob -- touch made")) for kind in (Copilot, Qwen, Kilo, Kimi)),
     ],
 )
 def test_a_session_at_a_dialog_is_waiting_until_its_person_answers(kind, step, lab, solo):

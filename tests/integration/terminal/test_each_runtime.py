@@ -1,5 +1,7 @@
 """Waking each real runtime in a terminal, with nothing said about how."""
 
+import time
+
 import pytest
 
 from support.agents import Copilot, Gemini, Kilo, Kimi, OpenCode, Pi, Qwen, Say
@@ -55,6 +57,7 @@ def test_two_agents_in_one_directory_keep_their_mail_in_a_new_conversation(kind,
     eventually(lambda: is_idle(solo, "bob"))
     terminals["bob"].submit(NEW_SESSION.get(kind, "/clear"))
     eventually(lambda: "finished" not in terminals["bob"].screen())
+    time.sleep(2)  # one that is still drawing its new screen loses keys
     anew = turn(runtime, terminals["bob"], "second-bob").text
     assert "you are the agent bob@" in anew and "finished first-bob" not in anew
 

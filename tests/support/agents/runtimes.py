@@ -211,7 +211,9 @@ class Kilo(OpenCode):
     plugin_package = "@kilocode/plugin"
 
     def configure(self):
-        return super().configure() | {"KILO_TELEMETRY_LEVEL": "off"}
+        variables = super().configure()
+        merge_json(self.home / ".config/kilo/kilo.json", snapshot=False)  # on a busy machine it would ask
+        return variables | {"KILO_TELEMETRY_LEVEL": "off"}
 
 
 class Droid(Runtime):
