@@ -25,7 +25,10 @@ for name, attempt in {
 
 
 @pytest.mark.parametrize("kind", [Codex, ClaudeCode, Gemini])
-def test_ordinary_commands_work_inside_the_sandbox(lab, solo, kind):
+def test_ordinary_commands_work_inside_the_sandbox(lab, world, kind):
+    solo = world.blank("laptop", home=lab.root / "bus")  # not in /tmp, which a sandbox may hide
+    solo.run("init", "--machine", "laptop")
+    solo.run("join", "bob")
     runtime, bob = kind(lab, solo), solo.client("bob")
     runtime.run("gitbus", "join", "alice", "--runtime", runtime.name)
     (runtime.project / "probe.py").write_text(_PROBE)
@@ -35,8 +38,7 @@ def test_ordinary_commands_work_inside_the_sandbox(lab, solo, kind):
     if kind is Gemini:
         security = json.loads((settings := runtime.home / ".gemini/settings.json").read_text())["security"]
         merge_json(settings, security={**security, "toolSandboxing": True})
-        # It hides /tmp, where this checkout may be, and needs its own temporary files.
-        merge_json(settings, tools={"sandboxAllowedPaths": [str(Path(__file__).parents[2]), lab.env["TMPDIR"]]})
+        merge_json(settings, context={"includeDirectories": [str(Path(__file__).parents[2])]})  # it may be in /tmp
     bob.send("alice", "first for alice")
 
     def answer_during_the_wait(request):
@@ -46,7 +48,8 @@ def test_ordinary_commands_work_inside_the_sandbox(lab, solo, kind):
         return Shell("gitbus wait --timeout 25")
 
     def is_waiting():
-        return list(runtime.project.glob(".gitbus/alice/.requests/*.taken"))
+        """Gemini CLI's sandbox lets a command reach the socket, so no file shows that."""
+        return kind is Gemini or list(runtime.project.glob(".gitbus/alice/.requests/*.taken"))
 
     # In one command with the probe, so that what held for the probe holds for gitbus.
     # It goes to a file, since Gemini CLI answers such words with a request for more rights.
@@ -54,9 +57,8 @@ def test_ordinary_commands_work_inside_the_sandbox(lab, solo, kind):
     runtime.model.script(Shell(first), answer_during_the_wait, Say())
     runtime.headless("go")
     _, probed, waited = runtime.model.requests
-    causes = (
-        ["No such file or directory"] * 2 if kind is Gemini else ["Operation not permitted", "Read-only file system"]
-    )
-    assert (runtime.project / "probed").read_text() == "socket denied: {}\nhome denied: {}\n".format(*causes)
+    denied = (runtime.project / "probed").read_text()
+    assert "home denied: Read-only file system" in denied
+    assert "socket denied: Operation not permitted" in denied or kind is Gemini
     assert "| first for alice" in probed.news and "| second for alice" in waited.news
     assert [m.sender for m in bob.inbox()] == ["alice"] and solo.client("alice").inbox() == []

@@ -17,7 +17,6 @@ hooks:
   start_is_lost_with: [--acp, --experimental-acp]
 wake:
   empty_prompt: Type your message
-sandbox: true
 transcript: gemini
 tools:
   read: [read_file, read_many_files, list_directory]
