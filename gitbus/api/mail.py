@@ -72,6 +72,7 @@ class MessageView(Headed):
     task_subject: NotRequired[str]  # on a step in a task's thread
     task_cost_usd: NotRequired[float]  # on a task's result, if that is known
     pin: NotRequired[str]  # what it does to the message that it answers: add, remove or copy
+    replaces: NotRequired[str]  # the id that it had in a volume that was dropped without it
     notice: NotRequired[str]
     imported: NotRequired[ImportClaims]
     reason: NotRequired[str]  # why it is undeliverable

@@ -2,12 +2,28 @@
 
 from typing import Any
 
-from . import health, importing, knowledge, mail, overview, roster, sessions, tasks, tokens, triage, usage, waking
+from . import (
+    health,
+    importing,
+    knowledge,
+    mail,
+    overview,
+    roster,
+    sessions,
+    tasks,
+    tokens,
+    triage,
+    usage,
+    volumes,
+    waking,
+)
 from .operation import Request
 
+_FOR_AGENTS = (mail, tasks, knowledge, sessions, usage, waking)
+_FOR_PEOPLE = (roster, tokens, volumes, importing, health, overview, triage)
 OPERATIONS: dict[str, type[Request[Any]]] = {
     kind.operation.name: kind
-    for module in (health, importing, knowledge, mail, overview, roster, sessions, tasks, tokens, triage, usage, waking)
+    for module in (*_FOR_AGENTS, *_FOR_PEOPLE)
     for kind in vars(module).values()
     if isinstance(kind, type) and issubclass(kind, Request) and "operation" in vars(kind)
 }

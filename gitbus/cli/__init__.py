@@ -41,6 +41,7 @@ SECTIONS = {
         "health": ("sync", "status", "audit", "path", "reindex", "repair"),
         "doctor": ("doctor",),
         "daemon": ("daemon",),
+        "volumes": ("volume",),
         "transcripts": ("export", "import"),
         "serving": ("web", "mcp"),
         "gateway": ("serve", "token"),

@@ -1,5 +1,6 @@
 """sync, status, audit, path, reindex and repair."""
 
+import os
 from collections.abc import Mapping
 
 import click
@@ -58,21 +59,31 @@ def status(clear: bool) -> None:
 
 
 @command(caller="ignored")
-@click.option("--repo", metavar="PATH", help="Audit this clone or hub instead. No keys are needed.")
+@click.option("--repo", metavar="PATH", help="Audit this clone, hub or volume's archive instead. No keys are needed.")
 @click.option("--bus-id", metavar="ID", help="The bus that it must hold, from a source that you trust.")
 def audit(repo: str | None, bus_id: str | None) -> None:
     """Verify every commit, from git alone."""
     from gitbus.log import audit
+    from gitbus.volumes import archives
 
     if repo is None:
         repo, bus_id = Home().repository, bus_id or Home().bus_id()
     with output.progress("Verifying commits") as advance:
-        report = audit.audit(repo, bus_id, advance)
+        if os.path.isfile(repo):
+            report = archives.verify(repo, bus_id, Home().repository if Home().exists() else None, advance)
+        else:
+            report = audit.audit(repo, bus_id, advance)
     findings = report["findings"]
     lines = [f"{f['commit'][:12]} on {f['branch']}: {f['reason']}" for f in findings[:_MOST_FINDINGS_PRINTED]]
     if len(findings) > len(lines):
         lines.append(f"... and {len(findings) - len(lines)} more. See: gitbus audit --json")
     verdict = f"{len(findings)} not valid, and not delivered" if findings else "all verified"
+    if (archive := report.get("archive")) and archive["recorded"]:
+        lines.append(f"It is the archive of volume {archive['volume']} that the registry records.")
+    elif archive and archive["recorded"] is None:
+        lines.append(f"Not checked against the registry, since that bus is not here. Its SHA-256: {archive['sha256']}")
+    elif archive:
+        verdict = "and not the archive of any dropped volume"
     _conclude(report, [*lines, f"Bus {report['bus'][:12]}: {report['commits']} commits, {verdict}."])
 
 

@@ -26,11 +26,13 @@ from gitbus.sessions.presence import PresencePublisher
 from gitbus.sync.ledger_writer import LedgerWriter
 from gitbus.sync.syncer import Syncer
 from gitbus.tasks.ledger import TaskLedger
+from gitbus.volumes.retention import Retention
 from gitbus.waking.budget import WakeBudget
 from gitbus.waking.handover import Handover
 from gitbus.waking.notifier import Notifier
 from gitbus.waking.twins import Twins
 
+from . import upkeep
 from .dispatch import Dispatcher
 
 
@@ -54,7 +56,9 @@ class Committer:
         self.meter.held_tasks = partial(held_tasks, bus)
         self.meter.on_change += [budget.warn_of_spending, bus.events.publish]
         self.notifier = Notifier(bus, sessions, writer, budget, mode)
-        self.chores = Chores(bus, ledgers, tasks, returns, PinCopier(bus, writer))
+        self.retention = Retention(bus, syncer)
+        syncer.on_drop = self.retention.remove_dropped
+        self.chores = Chores(bus, ledgers, tasks, returns, PinCopier(bus, writer), self.retention)
         self.dispatcher = Dispatcher(bus, sessions, syncer, self.chores, self.presence)
         self.mailboxes = MailboxService(Backend(bus, sessions, syncer, self.post, self.dispatcher.handle), mode)
         self.dispatcher.provide(mode, bus, sessions, writer, rates, syncer, ledgers, self.presence, self.post, tasks)
@@ -62,7 +66,13 @@ class Committer:
         self.dispatcher.provide(StatusReporter(syncer, ledgers, rates, returns, self.notifier, self.mailboxes))
         self._namer = Namer(bus, sessions, syncer, ledgers)
         self._pruner = Pruner(bus, sessions, syncer, ledgers, self.chores)
-        self.dispatcher.provide(self._namer, self._pruner, Twins(bus, mode))
+        self.dispatcher.provide(self._namer, self._pruner, Twins(bus, mode), returns, self.retention)
+
+    def tidy(self) -> None:
+        """Finish removing any dropped volume, and keep the repository compact."""
+        self.syncer.forget_dropped_now()
+        self.retention.prune()
+        upkeep.tidy(self.bus.repository)
 
     def tend_roster(self) -> bool:
         """Name the sessions that wait for a name, and retire the automatic agents whose worktree is gone.

@@ -11,7 +11,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from gitbus import health, knowledge, mail, roster, sessions, tasks, waking
+from gitbus import health, knowledge, mail, roster, sessions, tasks, volumes, waking
 from gitbus.api import protocol, validation
 from gitbus.api.errors import Error, NeedsAttention, Refused, UsageError
 from gitbus.api.mail import Send
@@ -37,7 +37,7 @@ from gitbus.sync.transport import git
 from .environments import Environments
 
 # Importing a feature's modules attaches their handlers to the table.
-for _feature in (sessions, mail, tasks, knowledge, waking, roster, health):
+for _feature in (sessions, mail, tasks, knowledge, volumes, waking, roster, health):
     for _module in pkgutil.iter_modules(_feature.__path__, f"{_feature.__name__}."):
         importlib.import_module(_module.name)
 

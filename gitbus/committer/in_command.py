@@ -18,7 +18,6 @@ from gitbus.mode import Mode
 from gitbus.sync.exchange import sync_now
 from gitbus.waking.delivery import Due, deliver_all
 
-from . import upkeep
 from .core import Committer
 
 # The command that stored the mail is waiting to exit.
@@ -100,8 +99,8 @@ def _tidy_up(committer: Committer) -> None:
     if committer.syncer.remote:
         committer.syncer.health.save()
     try:
-        upkeep.tidy(committer.bus.repository)
-    except OSError as error:
+        committer.tidy()
+    except (Error, OSError, index.DatabaseError) as error:
         logging.getLogger(__name__).warning("could not repack: %s", error)
 
 

@@ -19,7 +19,6 @@ from gitbus.store import durable
 from gitbus.sync.loop import SyncLoop
 from gitbus_registry.errors import RegistryError
 
-from . import upkeep
 from .batcher import SendBatcher, is_plain_send
 from .core import Committer
 from .peer import Peer
@@ -185,7 +184,7 @@ class Server:
             time.sleep(pause)
             started = time.monotonic()
             try:
-                upkeep.tidy(self._committer.bus.repository)
+                self._committer.tidy()
                 # Leave most of the machine to the mail.
                 pause = max(_TIDY_EVERY_S, 2 * (time.monotonic() - started))
             except Exception as error:

@@ -7,6 +7,7 @@ import time
 from pathlib import Path
 
 from gitbus.store import durable
+from gitbus.store.pruning import PACKING_OPTIONS
 from gitbus.store.repository import Repository
 from gitbus.sync.transport import git
 
@@ -25,9 +26,9 @@ def tidy(repository: Repository) -> None:
     if packs > _MOST_PACKS or loose > _MOST_LOOSE_PER_DIRECTORY:
         _remove_abandoned_files(root / "objects/pack")
         # A geometric repack ignores reachability, so it cannot drop a commit whose ref has yet to move.
-        options = ["-c", "pack.threads=1", "-c", "repack.writeBitmaps=false"]
-        options += ["-c", "core.packedGitWindowSize=8m", "-c", "core.packedGitLimit=64m"]
-        _run(repository, *options, "repack", "-d", "-n", "-q", "--geometric=2")
+        options = [*PACKING_OPTIONS, "-c", "repack.writeBitmaps=false"]
+        with repository.packing:
+            _run(repository, *options, "repack", "-d", "-n", "-q", "--geometric=2")
         repository.flush_packs()
         repository.reopen()
     if _has_many_resting_refs(root):

@@ -4,7 +4,7 @@ import re
 from typing import NamedTuple
 from urllib.parse import quote, unquote
 
-from . import Invalid, notes, patterns
+from . import Invalid, branches, notes, patterns
 from .branches import LEASES
 from .notes import NO_NOTE, Note
 from .objects import Objects
@@ -15,7 +15,7 @@ from .usage import NANODOLLARS
 CLAIM, RENEW, DONE, FAIL = "claim", "renew", "done", "fail"
 EXPIRE, ABANDON, CANCEL, RETRY = "expire", "abandon", "cancel", "retry"
 TAKE, RELEASE = "take", "release"
-REPAIR = "repair"
+REPAIR, CLOSE = "repair", "close"
 LONGEST_TTL_MS = 7 * 24 * 3600 * 1000
 
 _ON_TASK = ("Agent", "Task", "Queue", "Submitter")
@@ -29,6 +29,7 @@ _REQUIRED = {
     TAKE: ("Agent", "Pattern", "Project", *_TERM),
     RELEASE: ("Agent", "Pattern", "Project"),
     REPAIR: (),
+    CLOSE: (),
 }
 _FORMS = {"Task": COMMIT_ID, "Claim": COMMIT_ID, "Failure": COMMIT_ID, "Expires": NUMBER, "Ttl": NUMBER}
 _KINDS = re.compile("|".join(_REQUIRED))
@@ -45,7 +46,7 @@ CODE_FORMS = {
 
 
 class Change(NamedTuple):
-    """Each field but `kind` and `note` is the trailer of that name."""
+    """Each field but `kind`, `note` and `volume` is the trailer of that name."""
 
     kind: str
     agent: str = ""
@@ -67,10 +68,16 @@ class Change(NamedTuple):
     expires: int = 0  # milliseconds, by the writer's clock
     ttl: int = 0
     note: Note = NO_NOTE
+    volume: int = 0  # whose ledger it is on. A writer leaves it at 0 for a path lease.
 
     @property
     def about(self) -> tuple[str, str, str]:
         return self.task, self.queue, self.submitter
+
+    @property
+    def task_key(self) -> tuple[str, str, str]:
+        """As `about`, with the task's branch in the ledger's own volume. So no other ledger has a say in it."""
+        return self.task, branches.in_volume(self.volume, self.queue), self.submitter
 
     def trailers(self) -> list[tuple[str, object]]:
         code = [name for name in (*CODE_FORMS, "Cost") if getattr(self, name.lower())]
@@ -104,4 +111,5 @@ def decode(
     note = notes.decode(store, tree, max_note, may_be_sealed)
     if note is not None and kind not in (DONE, FAIL, CANCEL):
         raise Invalid("bad_tree", "only a change that ends a task has a note")
-    return Change(kind, **texts, expires=expires, ttl=ttl, note=note or NO_NOTE)
+    volume = branches.split(found.one("Channel"))[0]
+    return Change(kind, **texts, expires=expires, ttl=ttl, note=note or NO_NOTE, volume=volume)

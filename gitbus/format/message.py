@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 from urllib.parse import unquote
 
-from . import Invalid, objects, schedule, text, trailers
+from . import Invalid, branches, objects, schedule, text, trailers
 from .objects import EMPTY_TREE, Object, Objects
 from .schedule import AT_ONCE, Schedule
 from .trailers import COMMIT_ID, NUMBER, Trailers, free_text
@@ -34,6 +34,14 @@ BUS, PRIVATE = "bus", "private"
 
 ACT_NAME = re.compile(r"[a-z][a-z-]{0,31}")
 _ATTACHMENT = re.compile(r"([1-9][0-9]?) (0|[1-9][0-9]{0,14}) (\S+)")
+_REPLACED = re.compile(r"([0-9a-f]{40}) ([1-9][0-9]{0,14})")
+
+
+class Replaced(NamedTuple):
+    """A message that was written again, because its volume was dropped without it."""
+
+    id: str
+    volume: int
 
 
 class Attachment(NamedTuple):
@@ -46,7 +54,7 @@ class Attachment(NamedTuple):
 
 @dataclass(slots=True, kw_only=True)
 class Message:
-    channel: str
+    channel: str  # as users see it, without a volume
     subject: str
     body: str
     key: str
@@ -58,6 +66,9 @@ class Message:
     in_reply_to: str | None = None
     thread: str | None = None
     hops: int = 0
+    volume: int = 1
+    cause_volume: int | None = None  # if that is an earlier one. The cause may then be gone.
+    replaces: Replaced | None = None
     attachments: tuple[Attachment, ...] = ()
     labels: Mapping[str, str] = field(default_factory=dict)
     schedule: Schedule = AT_ONCE  # of a task
@@ -72,6 +83,10 @@ class Message:
     @property
     def to(self) -> str:
         return self.channel.partition("/")[2]
+
+    @property
+    def branch(self) -> str:
+        return branches.in_volume(self.volume, self.channel)
 
     @property
     def imported(self) -> bool:
@@ -114,7 +129,7 @@ def is_file_name(name: str) -> bool:
 def envelope(message: Message, place: str) -> list[tuple[str, object]]:
     """Return the trailers that plain and sealed messages share. `place` is the value of Body."""
     lines: list[tuple[str, object]] = [
-        ("Channel", message.channel),
+        ("Channel", message.branch),
         ("To", message.to),
         ("Act", message.act),
         ("Key", free_text(message.key)),
@@ -124,6 +139,10 @@ def envelope(message: Message, place: str) -> list[tuple[str, object]]:
     ]
     if message.in_reply_to:
         lines += [("In-Reply-To", message.in_reply_to), ("Thread", message.thread), ("Hops", message.hops)]
+    if message.cause_volume:
+        lines.append(("Cause-Volume", message.cause_volume))
+    if message.replaces:
+        lines.append(("Replaces", f"{message.replaces.id} {message.replaces.volume}"))
     if message.urgent:
         lines.append(("Urgent", "true"))
     if message.needs_human:
@@ -138,8 +157,10 @@ def from_envelope(found: Trailers, subject: str, body: str, attachments: tuple[A
     cause = found.optional("In-Reply-To", COMMIT_ID)
     if not cause and (found.all("Thread") or found.all("Hops")):
         raise Invalid("malformed", "Thread and Hops belong on replies only")
+    volume, channel = branches.split(found.one("Channel"))
     message = Message(
-        channel=found.one("Channel"),
+        channel=channel,
+        volume=volume,
         subject=subject,
         body=body,
         key=unquote(found.one("Key")),
@@ -155,11 +176,23 @@ def from_envelope(found: Trailers, subject: str, body: str, attachments: tuple[A
         labels={name: unquote(value) for name in LABELS if (value := found.optional(name))}
         | {name: unquote(values[0]) for name in (PIN, SKILL) if (values := found.all(name))},
     )
+    if volume > 1:  # in the first, these trailers are unknown ones
+        _read_earlier_volumes(found, message)
     if message.is_task:
         message.schedule = schedule.decode(found)
     if found.one("To") != message.to:
         raise Invalid("malformed", "To does not match Channel")
     return message
+
+
+def _read_earlier_volumes(found: Trailers, message: Message) -> None:
+    if named := found.optional("Cause-Volume", NUMBER):
+        message.cause_volume = int(named)
+        if not (message.in_reply_to and 0 < message.cause_volume < message.volume):
+            raise Invalid("malformed", "Cause-Volume belongs on a reply, and names an earlier volume")
+    if replaced := found.optional("Replaces", _REPLACED):
+        id, volume = replaced.split()
+        message.replaces = Replaced(id, int(volume))
 
 
 def encode(message: Message) -> tuple[bytes, list[Object]]:

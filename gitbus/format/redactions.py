@@ -3,7 +3,7 @@
 import re
 from typing import NamedTuple
 
-from . import Invalid, notes, trailers
+from . import Invalid, branches, notes, trailers
 from .notes import NO_NOTE, Note
 from .objects import Objects
 from .sealed import Origin
@@ -14,7 +14,7 @@ _ID = re.compile(r"[a-z0-9._-]{1,77}")
 
 
 class Redaction(NamedTuple):
-    branch: str
+    channel: str  # without a volume
     message: str
     sender: str  # the message's. Stating it lets a reader judge the right to redact before the message arrives.
     by: str  # an agent's id, or the machine's own
@@ -23,15 +23,17 @@ class Redaction(NamedTuple):
     @property
     def origin(self) -> Origin:
         """What its reason names inside, if that is sealed."""
-        return Origin(self.by, self.branch, self.message)
+        return Origin(self.by, self.channel, self.message)
 
-    def text(self, registry: str) -> bytes:
+    def text(self, branch: str, registry: str) -> bytes:
         about = [("Message", self.message), ("Sender", self.sender), ("By", self.by)]
-        return trailers.join(_HEAD, [("Channel", self.branch), ("Registry", registry), *about])
+        return trailers.join(_HEAD, [("Channel", branch), ("Registry", registry), *about])
 
 
 def decode(store: Objects, tree: str, found: Trailers, max_reason: int | None = None) -> Redaction:
     if found.head != _HEAD:
         raise Invalid("malformed", "a redaction has no text above its trailers")
     about = found.one("Message", COMMIT_ID), found.one("Sender", _ID), found.one("By", _ID)
-    return Redaction(found.one("Channel"), *about, notes.decode(store, tree, max_reason, True) or NO_NOTE)
+    return Redaction(
+        branches.split(found.one("Channel"))[1], *about, notes.decode(store, tree, max_reason, True) or NO_NOTE
+    )

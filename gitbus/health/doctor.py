@@ -1,5 +1,6 @@
 """`doctor`: everything that `status` knows, plus checks that do real work."""
 
+import contextlib
 import importlib.util
 import os
 import shlex
@@ -19,8 +20,10 @@ from gitbus.sessions.bindings import Sessions
 from gitbus.store.reftable import open_any
 from gitbus.sync.syncer import Syncer
 from gitbus.sync.transport import git, hub, urls
-from gitbus.sync.transport.failures import DiskFull, OtherBus
+from gitbus.sync.transport.failures import DiskFull, OtherBus, Unreachable
 from gitbus.usage.meter import Meter
+from gitbus.volumes import listing
+from gitbus.volumes.retention import Retention
 from gitbus.waking.notifier import Notifier
 from gitbus_registry.names import name_of
 
@@ -40,7 +43,13 @@ Findings = Iterator[Finding]
 
 @Doctor.handler
 def doctor(
-    request: Doctor, bus: Bus, syncer: Syncer, sessions: Sessions, reporter: StatusReporter, notifier: Notifier
+    request: Doctor,
+    bus: Bus,
+    syncer: Syncer,
+    sessions: Sessions,
+    reporter: StatusReporter,
+    notifier: Notifier,
+    retention: Retention,
 ) -> list[Check]:
     checks = {
         "write": _write(bus),
@@ -67,6 +76,8 @@ def doctor(
         if result["check"] == "admins" and not result["findings"] and not invites.recovery_keys(bus.state):
             how = invites.how_to_make_a_recovery_key(bus, syncer)
             result["suggestion"] = f"There is no recovery key. On an admin machine, make one to keep offline: {how}"
+        if result["check"] == "disk" and (advice := _too_large(bus, syncer, retention)):
+            result["suggestion"] = advice
     return [*results, *terminals.checks(bus, sessions, notifier)]
 
 
@@ -130,6 +141,14 @@ def _disk(bus: Bus) -> Findings:
     free = shutil.disk_usage(bus.home.path).free
     if free < _LOW_DISK_BYTES:
         yield finding("low_disk", f"Only {free >> 20} MiB is free.", _MAKE_ROOM.format(bus.home.path))
+
+
+def _too_large(bus: Bus, syncer: Syncer, retention: Retention) -> str | None:
+    with contextlib.suppress(Unreachable):  # the check of the remote says so
+        if left := not syncer.health.error and retention.on_remote():
+            again = f"gitbus volume drop {bus.state.dropped} --no-archive"
+            return f"The remote still has {len(left)} branches of dropped volumes. On an admin machine, run: {again}"
+    return listing.suggestion(bus, syncer)
 
 
 def _keys(bus: Bus) -> Findings:

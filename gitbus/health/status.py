@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from gitbus.api.errors import NeedsAttention
 from gitbus.api.health import BusHealth, Finding, IndexSize, Reindex, Status, StatusView, Sync, finding
-from gitbus.format.branches import LEDGERS, REGISTRY
+from gitbus.format.branches import REGISTRY
 from gitbus.log import contents, index, views
 from gitbus.log.bus import Bus
 from gitbus.mail import refusals
@@ -20,6 +20,8 @@ from gitbus.sync.exchange import sync_now
 from gitbus.sync.ledger_writer import LedgerWriter
 from gitbus.sync.syncer import Syncer
 from gitbus.sync.transport.failures import OtherBus, tells_of_no_room
+from gitbus.volumes import rewriting
+from gitbus.volumes.retention import Retention
 from gitbus.waking.notifier import Notifier
 from gitbus_registry.entries import KeyHolder
 
@@ -108,7 +110,7 @@ class StatusReporter:
         for branch, reason in health.rejected.items():
             cure = "Make room on the remote's disk" if tells_of_no_room(reason) else "Put that right on the host"
             yield finding("branch_rejected", f"The remote refuses {branch}: {reason}", f"{cure}, then: gitbus sync")
-        for ledger in filter(self._ledgers.forks.other_side, LEDGERS):
+        for ledger in filter(self._ledgers.forks.other_side, bus.ledger_tips()):
             name = "The registry" if ledger == REGISTRY else "The ledger of claims and leases"
             yield finding("ledger_forked", f"{name} has forked.", "On an admin machine: gitbus repair")
         if health.incidents:
@@ -142,7 +144,10 @@ class StatusReporter:
             ways = dict.fromkeys(contents.how_to_see("ID", lost.message) for lost in orphans)
             remedy = f"Read each with {' or '.join(ways)}, then: gitbus status --clear"
             yield finding("undeliverable", message, remedy)
-        if "channel/human" in bus.branches and not bus.state.members("human"):
+        if unsent := rewriting.unsent(bus):
+            message = f"Messages that went with a dropped volume, and could not be sent again: {len(unsent)}."
+            yield finding("undeliverable", message, f"Read each in {unsent[0].parent}, then delete it there.")
+        if bus.has_channel("channel/human") and not bus.state.members("human"):
             remedy = "Run gitbus join --human, then: gitbus log human"
             yield finding("no_human", "#human has mail, and there is no human to read it.", remedy)
         for agent in bus.local_agents():
@@ -191,6 +196,7 @@ def sync(
     ledgers: LedgerWriter,
     presence: PresencePublisher,
     chores: Chores,
+    retention: Retention,
     sessions: Sessions,
     reporter: StatusReporter,
 ) -> StatusView:
@@ -202,7 +208,9 @@ def sync(
         if problem.code == "ledger_forked":
             ledgers.forks.share_our_side()
         raise
+    retention.tend_remote(now=True)
     chores.run()
+    retention.prune()
     return with_sessions(reporter.report(), syncer.bus, sessions)
 
 

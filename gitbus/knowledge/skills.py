@@ -96,6 +96,17 @@ def installer(request: SkillInstaller, identity: Identity, bus: Bus) -> str:
     return agent.name
 
 
+def latest_versions(bus: Bus) -> list[str]:
+    """Return the id of each author's latest version of each skill in each channel, and of any that is closed here."""
+    latest: dict[object, str] = {}
+    for row in index.shares.skills(bus.index):
+        if view := _view(bus, row):
+            latest[view["channel"], view["name"], row.sender] = row.id
+        elif not contents.load(bus, row.id).is_readable:
+            latest[row.id] = row.id
+    return [*latest.values()]
+
+
 def _versions(bus: Bus) -> list[SkillView]:
     """Return every version of every skill that this machine can open, oldest first."""
     return [view for row in index.shares.skills(bus.index) if (view := _view(bus, row))]

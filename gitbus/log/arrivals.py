@@ -16,31 +16,31 @@ from .index.history import Filter
 _PAGE = 200
 
 
-def from_now(bus: Bus, branch: str | None) -> WatchPage:
+def from_now(bus: Bus, channel: str | None) -> WatchPage:
     """An empty page with the cursor for this moment."""
     with bus.lock:
-        cursor, heads = cursor_now(bus), _heads(bus, branch)
+        cursor, heads = cursor_now(bus), _heads(bus, channel)
     return {"messages": [], "next": cursor, "reindexed": False, "heads": [c for some in heads.values() for c in some]}
 
 
-def after(bus: Bus, cursor: str, branch: str | None, only: Filter) -> WatchPage | None:
+def after(bus: Bus, cursor: str, channel: str | None, only: Filter) -> WatchPage | None:
     """The next page, or None if nothing has arrived. If the cursor is of an older index, the page only says so."""
     generation, _, number = cursor.partition(":")
     with bus.lock:
-        rows = index.history.arrivals(bus.index, branch, int(number), _PAGE, only)
+        rows = index.history.arrivals(bus.index, channel, int(number), _PAGE, only)
         if generation != bus.generation:
             return {"messages": [], "next": cursor_now(bus), "reindexed": True}
     messages = [views.present(bus, row) for _, row in rows]
     return {"messages": messages, "next": f"{generation}:{rows[-1][0]}", "reindexed": False} if rows else None
 
 
-def missed(bus: Bus, seen: Sequence[str], branch: str | None, only: Filter) -> WatchPage:
+def missed(bus: Bus, seen: Sequence[str], channel: str | None, only: Filter) -> WatchPage:
     """The first messages that are not in the history of `seen`. Only the last such page has `heads`."""
     with bus.lock:
-        page, heads = from_now(bus, branch), _heads(bus, branch)
+        page, heads = from_now(bus, channel), _heads(bus, channel)
     known = _by_branch(bus, seen)
     ids = [id for name, some in heads.items() for id in index.history.since(bus.index, name, some, known.get(name, ()))]
-    rows = index.history.among(bus.index, ids, branch, only)
+    rows = index.history.among(bus.index, ids, channel, only)
     if len(rows) > _PAGE:
         del page["heads"]
     return {**page, "messages": [views.present(bus, row) for row in rows[:_PAGE]]}
@@ -51,8 +51,9 @@ def cursor_now(bus: Bus) -> str:
     return f"{bus.generation}:{last}"
 
 
-def _heads(bus: Bus, branch: str | None) -> dict[str, tuple[str, ...]]:
-    return {n: b.heads for n, b in bus.branches.items() if branch in (None, n) and branches.carries_mail(n)}
+def _heads(bus: Bus, channel: str | None) -> dict[str, tuple[str, ...]]:
+    mail = ((name, found) for name, found in bus.branches.items() if branches.carries_mail(name))
+    return {name: found.heads for name, found in mail if channel in (None, branches.split(name)[1])}
 
 
 def _by_branch(bus: Bus, commits: Sequence[str]) -> dict[str, list[str]]:

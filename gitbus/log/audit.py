@@ -10,7 +10,8 @@ from typing import TypeVar
 from gitbus.api.errors import Refused
 from gitbus.api.protocol import Json
 from gitbus.format import Invalid, branches, objects, order
-from gitbus.format.branches import LEASES, REGISTRY
+from gitbus.format.branches import REGISTRY
+from gitbus.format.leases import CLOSE
 from gitbus.store.reftable import open_any
 from gitbus.store.repository import Repository
 from gitbus.trust import leases
@@ -86,12 +87,14 @@ def audit(path: str, bus_id: str | None, advance: Callable[[int], None] = lambda
     tips = _tips_by_branch(refs, places)
     findings = []
     for branch in sorted(tips):
-        if branch.startswith(_MAIL_FOLDERS) and not (branches.is_channel(branch) or branches.forked_ledger(branch)):
+        is_read = branches.is_channel(branch) or branches.forked_ledger(branch)
+        if branches.split(branch)[1].startswith(_MAIL_FOLDERS) and not is_read:
             findings.append(_finding(tips[branch][0], branch, "stray_branch: it is named like mail, but is not read"))
     registry = Ledger(store, first)
     registry.adopt(first, registry.examine(first))
     count = _audit_registry(store, registry, tips[REGISTRY], findings)
-    count += _audit_leases(store, Judge(store, registry), tips.get(LEASES, []), findings)
+    for branch in sorted(filter(branches.is_leases, tips), key=branches.split):
+        count += _audit_leases(store, Judge(store, registry), branch, tips[branch], findings)
     count += _audit_channels(store, Judge(store, registry), tips, findings, advance)
     return {"ok": not findings, "bus": first, "commits": count, "findings": findings}
 
@@ -128,25 +131,29 @@ def _audit_registry(store: _Store, registry: Ledger, tips: list[str], findings: 
     return len(found)
 
 
-def _audit_leases(store: _Store, judge: Judge, tips: list[str], findings: list[Json]) -> int:
+def _audit_leases(store: _Store, judge: Judge, branch: str, tips: list[str], findings: list[Json]) -> int:
     damaged: dict[str, str] = {}
     histories = {tip: set(store.history([tip], damaged)) for tip in tips}
-    findings += [_finding(commit, LEASES, reason) for commit, reason in damaged.items()]
+    findings += [_finding(commit, branch, reason) for commit, reason in damaged.items()]
     latest = [tip for tip in histories if not any(tip in history for t, history in histories.items() if t != tip)]
-    findings += [_finding(tip, LEASES, "ledger_forked: an admin must run gitbus repair") for tip in latest[1:]]
+    findings += [_finding(tip, branch, "ledger_forked: an admin must run gitbus repair") for tip in latest[1:]]
     reasons: dict[str, str | None] = {}
     for tip in latest if not damaged else ():
         main_line = leases.main_line(tip, store.parents)
         tasks: dict[tuple[str, str, str], leases.Standing] = {}
+        is_closed = False
         for commit in leases.in_order(tip, store.parents, lambda _: False):
-            judged = leases.judge_alone(store, judge, commit)
+            judged = leases.judge_alone(store, judge, branch, commit)
             reasons[commit] = judged.reason
             try:
-                if (change := judged.change) and change.task:
+                if change := judged.change:
+                    leases.check_not_closed(change, is_closed)
+                    is_closed |= change.kind == CLOSE
+                if change and change.task:
                     tasks[change.about] = leases.apply(tasks.get(change.about, leases.Standing()), judged)
             except Invalid as invalid:
                 reasons[commit] = str(invalid) if commit in main_line else None
-    findings += [_finding(commit, LEASES, reason) for commit, reason in reasons.items() if reason]
+    findings += [_finding(commit, branch, reason) for commit, reason in reasons.items() if reason]
     return len(reasons)
 
 

@@ -14,13 +14,14 @@ from contextlib import contextmanager
 from dataclasses import replace
 from functools import cached_property
 
+from gitbus.format import branches, objects, order, presence, records, sealed
 from gitbus.format import message as message_format
-from gitbus.format import objects, order, presence, records, sealed
 from gitbus.format.message import Message
 from gitbus.format.objects import EMPTY_TREE, Object, Signer
 from gitbus.format.presence import Presence
 from gitbus.format.records import Mark
 from gitbus.format.redactions import Redaction
+from gitbus.format.trailers import Trailers
 from gitbus.store.refs import Move
 from gitbus.store.repository import HEADS
 from gitbus.trust.addressing import Routing
@@ -29,7 +30,8 @@ from gitbus_registry.entries import Agent
 
 from . import waiting
 from .events import HELD, NEW_TASKS, REDACTED
-from .index import Index, branches, search
+from .index import Index, search
+from .index import branches as stored_branches
 from .index import marks as stored_marks
 from .index.branches import NO_BRANCH, Branch
 from .index.indexer import Indexer
@@ -41,7 +43,7 @@ _EMPTY_TREE_OBJECT = objects.make("tree", b"")
 class Batch:
     def __init__(self, bus: Replica) -> None:
         self.bus = bus
-        self.indexer = Indexer(bus.index, bus.registry.descends)
+        self.indexer = Indexer(bus.index, bus.registry.descends, bus.state.dropped)
         self.clock = bus.clock
         self.heads: dict[str, tuple[str, ...]] = {}
         # Branches whose refs are already ahead of the index, and must stay where they are.
@@ -71,19 +73,23 @@ class Batch:
     ) -> Verdict:
         """`encrypted` is its age file, if it is sealed."""
         self.clock = message.clock = order.next_clock(self.clock, int(time.time() * 1000))
-        message.registry = self.bus.registry_head
+        message.registry, message.volume = self.bus.registry_head, self.bus.state.volume
+        if message.in_reply_to and message.volume > 1 and not message.cause_volume:
+            cause = Trailers(objects.tree_and_text(self.read(message.in_reply_to, "commit") or b"")[1])
+            volume = branches.split(cause.one("Channel"))[0]
+            message.cause_volume = volume if volume < message.volume else None
         if message.sealed:
             text, tree = sealed.encode(message, signer.key, encrypted)
         else:
             text, tree = message_format.encode(message)
         self._objects.update((item.id, item) for item in tree)
-        verdict = self._sign(signer, tree[-1].id if tree else EMPTY_TREE, self._parent_on(message.channel), text)
+        verdict = self._sign(signer, tree[-1].id if tree else EMPTY_TREE, self._parent_on(message.branch), text)
         if message.in_reply_to in self._waiting:
             self._waiting.add(verdict.id)
         verdict.message, verdict.sender, verdict.routing = message, sender, routing
         if (public_key := sealed.public_key(message, signer.key)) != message.key:
             verdict.message, verdict.real_key = replace(message, key=public_key), message.key
-        self.add(message.channel, verdict, fresh=True)
+        self.add(message.branch, verdict, fresh=True)
         return verdict
 
     def append_marks(self, marks: Iterable[Mark]) -> None:
@@ -93,7 +99,7 @@ class Batch:
         new = [mark for mark in ours if not stored_marks.has(self.index, *mark)]
         if not new:
             return
-        signer, branch = self.bus.signer(self.bus.machine), f"receipts/{self.bus.machine.name}"
+        signer, branch = self.bus.signer(self.bus.machine), self.bus.receipts_branch
         for start in range(0, len(new), records.MAX_MARKS):
             some = new[start : start + records.MAX_MARKS]
             text = records.receipts_text(branch, self.bus.registry_head, some)
@@ -102,18 +108,20 @@ class Batch:
             self.add(branch, verdict, fresh=True)
 
     def append_presence(self, report: Presence, more_trailers: Iterable[tuple[str, str]] = ()) -> None:
-        signer, branch = self.bus.signer(self.bus.machine), f"receipts/{self.bus.machine.name}"
+        signer, branch = self.bus.signer(self.bus.machine), self.bus.receipts_branch
         text = presence.encode(branch, self.bus.registry_head, report, more_trailers)
         verdict = self._sign(signer, EMPTY_TREE, self.heads_of(branch)[:1], text)
         verdict.presence, verdict.reporter = report, self.bus.machine_id
         self.add(branch, verdict, fresh=True)
 
     def append_redaction(self, redaction: Redaction) -> None:
-        signer, branch = self.bus.signer(self.bus.machine), redaction.branch
+        signer, branch = self.bus.signer(self.bus.machine), branches.in_volume(self.bus.state.volume, redaction.channel)
         blobs = {name: objects.make("blob", data) for name, data in redaction.reason.files().items()}
         trees = objects.make_trees({name: blob.id for name, blob in blobs.items()})
         self._objects.update((item.id, item) for item in (*blobs.values(), *trees))
-        verdict = self._sign(signer, trees[-1].id, self.heads_of(branch)[:1], redaction.text(self.bus.registry_head))
+        verdict = self._sign(
+            signer, trees[-1].id, self.heads_of(branch)[:1], redaction.text(branch, self.bus.registry_head)
+        )
         verdict.redaction = redaction
         self.add(branch, verdict, fresh=True)
 
@@ -139,9 +147,9 @@ class Batch:
             changed[branch] = Branch(heads, new)
             if new and new != old:
                 moves[HEADS + branch] = Move(old, new)
-        branches.save(bus.index, changed)
+        stored_branches.save(bus.index, changed)
         if self.clock != bus.clock:
-            branches.save_clock(bus.index, self.clock)
+            stored_branches.save_clock(bus.index, self.clock)
         # libgit2 pretends that the empty tree always exists, but `git fsck` wants the object.
         empty_tree = [_EMPTY_TREE_OBJECT] if self._objects and not bus.has_empty_tree else []
         with bus.repository.moving_refs(moves):

@@ -1,11 +1,11 @@
-"""Follows the `leases` ledger into the index. Only new commits are read, unless an old verdict may have changed."""
+"""Follows each volume's `leases` into the index. Only new commits are read, unless an old verdict may have changed."""
 
 import logging
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from gitbus.format import Invalid, leases
-from gitbus.format.branches import LEASES
+from gitbus.format.branches import split
 from gitbus.format.leases import Change
 from gitbus.store.repository import HEADS
 from gitbus.trust import leases as rules
@@ -21,34 +21,38 @@ logger = logging.getLogger(__name__)
 _SKEW_S = 5.0
 
 
-def advance(bus: Replica, tip: str, absent_at: float = 0) -> bool:
-    """Move to `tip`, or return False if it does not follow from ours. The remote lacked it at `absent_at`."""
-    start, generation, parents = bus.leases_tip, bus.generation, bus.repository.parents
-    new = list(rules.in_order(tip, parents, lambda commit: index.leases.has_commit(bus.index, commit)))
+def advance(bus: Replica, branch: str, tip: str, absent_at: float = 0) -> bool:
+    """Move a ledger to `tip`, or return False if that is a fork of ours. The remote lacked it at `absent_at`."""
+    start, generation, parents = bus.leases_tips.get(branch), bus.generation, bus.repository.parents
+    new = list(rules.in_order(tip, parents, lambda commit: index.leases.has_commit(bus.index, commit, branch)))
     if start and new and not any(start in parents(commit) for commit in new):
         return False
-    if any(len(parents(commit)) > 1 for commit in new) or _pending_has_settled(bus):
-        _replay(bus, tip if new else start or tip)
+    # Path leases apply in the order of their volumes, and a later ledger may have arrived first.
+    is_overtaken = branch not in bus.closed_ledgers and any(split(name) > split(branch) for name in bus.leases_tips)
+    if any(len(parents(commit)) > 1 for commit in new) or (new and is_overtaken) or _pending_has_settled(bus):
+        _replay(bus, {**bus.leases_tips, branch: tip if new else start or tip})
     elif new:
         judge = bus.judge()
-        judged = [rules.judge_alone(bus.repository, judge, commit) for commit in new]
+        judged = [rules.judge_alone(bus.repository, judge, branch, commit) for commit in new]
         with bus.lock:
-            if (start, generation) != (bus.leases_tip, bus.generation):
-                return advance(bus, tip, absent_at)
-            _store(bus, judged, absent_at)
+            if (start, generation) != (bus.leases_tips.get(branch), bus.generation):
+                return advance(bus, branch, tip, absent_at)
+            _store(bus, {branch: judged}, absent_at)
     return True
 
 
 def settle_pending(bus: Replica) -> None:
-    """Read the ledger again if a pending commit can now be judged, since it counts from its own place there."""
-    if bus.leases_tip and _pending_has_settled(bus):
-        _replay(bus, bus.leases_tip)
+    """Read the ledgers again if a pending commit can now be judged, since it counts from its own place there."""
+    if bus.leases_tips and _pending_has_settled(bus):
+        _replay(bus, bus.leases_tips)
 
 
-def why_invalid(bus: Replica, commit: str) -> str | None:
-    """Return why readers would not accept this as the ledger's next commit, or None if they would."""
-    judged = rules.judge_alone(bus.repository, bus.judge(), commit)
+def why_invalid(bus: Replica, branch: str, commit: str) -> str | None:
+    """Return why readers would not accept this as a ledger's next commit, or None if they would."""
+    judged = rules.judge_alone(bus.repository, bus.judge(), branch, commit)
     try:
+        if judged.change:
+            rules.check_not_closed(judged.change, branch in bus.closed_ledgers)
         if judged.change and judged.change.task:
             rules.apply(index.leases.standing(bus.index, judged.change), judged)
     except Invalid as invalid:
@@ -85,44 +89,57 @@ def _deadline(bus: Replica, commit: str, change: Change, absent_at: float, now: 
 
 def _pending_has_settled(bus: Replica) -> bool:
     pending, judge = index.leases.pending(bus.index), bus.judge()
-    return any(rules.judge_alone(bus.repository, judge, commit).reason != reason for commit, reason in pending)
+    return any(rules.judge_alone(bus.repository, judge, branch, id).reason != reason for branch, id, reason in pending)
 
 
-def _replay(bus: Replica, tip: str) -> None:
+def _replay(bus: Replica, tips: Mapping[str, str]) -> None:
     judge, parents = bus.judge(), bus.repository.parents
-    judged = [rules.judge_alone(bus.repository, judge, c) for c in rules.in_order(tip, parents, lambda _: False)]
-    _store(bus, judged, 0, rules.main_line(tip, parents))
+    judged = {
+        branch: [
+            rules.judge_alone(bus.repository, judge, branch, c) for c in rules.in_order(tip, parents, lambda _: False)
+        ]
+        for branch, tip in sorted(tips.items(), key=lambda pair: split(pair[0]))
+    }
+    _store(bus, judged, 0, {commit for tip in tips.values() for commit in rules.main_line(tip, parents)})
 
 
-def _store(bus: Replica, judged: Sequence[Judged], absent_at: float, main_line: set[str] | None = None) -> None:
-    """Index these commits and move the branch to the last. With `main_line`, they replace the whole ledger."""
-    tip, now = judged[-1].id, bus.time.now()
+def _store(
+    bus: Replica, judged: Mapping[str, Sequence[Judged]], absent_at: float, main_line: set[str] | None = None
+) -> None:
+    """Index each ledger's commits and move its branch to the last. With `main_line`, they replace what was there."""
+    tips, now = {branch: commits[-1].id for branch, commits in judged.items()}, bus.time.now()
     with bus.index.transaction():
-        if bus.repository.ref(HEADS + LEASES) != tip:
-            bus.repository.set_ref(HEADS + LEASES, tip)
         if main_line:
             index.leases.clear(bus.index)
-        for item in judged:
-            reason, unannounced = item.reason, False
-            try:
-                if item.change:
-                    _apply(bus, item, item.change, _deadline(bus, item.id, item.change, absent_at, now), now)
-                    unannounced = item.machine == bus.machine_id and bool(item.change.task)
-                    unannounced &= item.change.kind != leases.RENEW
-            except Invalid as invalid:
-                reason = str(invalid) if not main_line or item.id in main_line else None
-            if reason and not item.awaits:
-                logger.warning("quarantined %s on %s: %s", item.id, LEASES, reason)
-            index.leases.add_commit(bus.index, item, reason, unannounced)
-        index.branches.save_ledger_tip(bus.index, LEASES, tip)
-        woken = index.graph.release(bus.index, time.time())
+        for branch, commits in judged.items():
+            if bus.repository.ref(HEADS + branch) != tips[branch]:
+                bus.repository.set_ref(HEADS + branch, tips[branch])
+            for item in commits:
+                _add(bus, branch, item, absent_at, now, lost_a_fork=bool(main_line and item.id not in main_line))
+            index.branches.save_ledger_tip(bus.index, branch, tips[branch])
+        woken, closed = index.graph.release(bus.index, time.time()), index.leases.closed(bus.index)
         bus.time.save_if_due()
         bus.index.commit()
-        bus.leases_tip = tip
+        bus.leases_tips, bus.closed_ledgers = {**bus.leases_tips, **tips}, closed
         bus.events.publish([LEASES_CHANGED, *woken])
 
 
-def _apply(bus: Replica, judged: Judged, change: Change, deadline: float, now: float) -> None:
+def _add(bus: Replica, branch: str, judged: Judged, absent_at: float, now: float, lost_a_fork: bool) -> None:
+    reason, unannounced = judged.reason, False
+    try:
+        if change := judged.change:
+            _apply(bus, branch, judged, change, _deadline(bus, judged.id, change, absent_at, now), now)
+            unannounced = judged.machine == bus.machine_id and bool(change.task) and change.kind != leases.RENEW
+    except Invalid as invalid:
+        reason = None if lost_a_fork else str(invalid)
+    if reason and not judged.awaits:
+        logger.warning("quarantined %s on %s: %s", judged.id, branch, reason)
+    index.leases.add_commit(bus.index, branch, judged, reason, unannounced)
+
+
+def _apply(bus: Replica, branch: str, judged: Judged, change: Change, deadline: float, now: float) -> None:
+    if change.pattern:
+        rules.check_not_closed(change, branch in index.leases.closed(bus.index))
     if change.task:
         after = rules.apply(index.leases.standing(bus.index, change), judged)
         index.leases.save_standing(bus.index, change, after, deadline, now)
@@ -130,3 +147,5 @@ def _apply(bus: Replica, judged: Judged, change: Change, deadline: float, now: f
         index.leases.save_path(bus.index, PathLease(change.agent, change.project, change.pattern, deadline, judged.id))
     elif change.kind == leases.RELEASE:
         index.leases.delete_path(bus.index, change.agent, change.project, change.pattern)
+    elif change.kind == leases.CLOSE:
+        index.leases.close(bus.index, branch)

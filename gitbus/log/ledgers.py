@@ -21,7 +21,7 @@ logger = logging.getLogger(__name__)
 
 
 def holds(bus: Replica, branch: str, commit: str) -> bool:
-    return commit in bus.registry.records if branch == REGISTRY else index.leases.has_commit(bus.index, commit)
+    return commit in bus.registry.records if branch == REGISTRY else index.leases.has_commit(bus.index, commit, branch)
 
 
 def follow(bus: Replica, branch: str, tip: str, absent_at: float = 0) -> bool:
@@ -29,7 +29,7 @@ def follow(bus: Replica, branch: str, tip: str, absent_at: float = 0) -> bool:
     if holds(bus, branch, tip):
         return True
     if branch != REGISTRY:
-        return leases.advance(bus, tip, absent_at)
+        return leases.advance(bus, branch, tip, absent_at)
     registry = bus.registry
     found = registry.examine(tip)
     if continues := registry.continues(tip, found):

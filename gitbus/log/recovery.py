@@ -4,7 +4,7 @@ import logging
 
 from gitbus.api.errors import Refused
 from gitbus.format import branches
-from gitbus.format.branches import LEASES, REGISTRY
+from gitbus.format.branches import REGISTRY
 from gitbus.store.repository import HEADS
 from gitbus.trust.ledger import Ledger
 
@@ -34,15 +34,17 @@ def load(bus: Replica) -> None:
         name: Branch(indexed.get(name, NO_BRANCH).heads, on_disk.get(name))
         for name in filter(branches.is_channel, indexed.keys() | on_disk.keys())
     }
-    bus.leases_tip = indexed.get(LEASES, NO_BRANCH).ref
+    bus.leases_tips = {name: ref for name, (_, ref) in indexed.items() if ref and branches.is_leases(name)}
+    bus.closed_ledgers = index.leases.closed(bus.index)
     _load_registry(bus, indexed.get(REGISTRY, NO_BRANCH).ref, on_disk.get(REGISTRY))
     if bus.generation == generation:  # otherwise an ended key has just caused a rebuild
         intake.catch_up(bus, {name: on_disk.get(name) for name in channels})
-        if disk_tip := on_disk.get(LEASES):
-            leases.advance(bus, disk_tip)
-        if bus.leases_tip and bus.leases_tip != disk_tip:
-            logger.warning("leases was moved back from outside; restoring it")
-            bus.repository.set_ref(HEADS + LEASES, bus.leases_tip)
+        for name in sorted(filter(branches.is_leases, on_disk.keys() | bus.leases_tips.keys()), key=branches.split):
+            if disk_tip := on_disk.get(name):
+                leases.advance(bus, name, disk_tip)
+            if (tip := bus.leases_tips.get(name)) and tip != disk_tip:
+                logger.warning("%s was moved back from outside; restoring it", name)
+                bus.repository.set_ref(HEADS + name, tip)
 
 
 def _load_registry(bus: Replica, indexed_tip: str | None, disk_tip: str | None) -> None:

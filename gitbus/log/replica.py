@@ -6,11 +6,11 @@ It is what batches, intake, the ledgers and recovery work on. `Bus` puts those t
 are replaced rather than changed, so they may be read without it.
 """
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 
 from gitbus.api.errors import Refused
-from gitbus.format.branches import LEASES, REGISTRY
+from gitbus.format.branches import LEASES, REGISTRY, in_volume
 from gitbus.format.objects import Signer
 from gitbus.home import Home
 from gitbus.store.clock import Clock
@@ -33,7 +33,8 @@ class KeyChanging(Exception):
 class Replica:
     # These are set when the index is loaded.
     branches: Mapping[str, Branch]
-    leases_tip: str | None
+    leases_tips: Mapping[str, str]  # of each volume's ledger, by branch
+    closed_ledgers: frozenset[str]  # those that take no more path leases
     registry: Ledger
     registry_head: str
     state: State
@@ -86,14 +87,39 @@ class Replica:
     def local_agents(self) -> list[Agent]:
         return self.state.agents_on(self.machine_id)
 
+    def has_channel(self, channel: str) -> bool:
+        """Whether a channel has a branch in any volume."""
+        return any(in_volume(volume, channel) in self.branches for volume in self.state.kept_volumes)
+
     def signer(self, holder: KeyHolder) -> Signer:
         signer = self.keys.signer(holder)
         if signer.key.public in self.ending_keys:
             raise KeyChanging(holder.name)
         return signer
 
+    @property
+    def receipts_branch(self) -> str:
+        return in_volume(self.state.volume, f"receipts/{self.machine.name}")
+
+    @property
+    def path_volume(self) -> int:
+        """The volume whose ledger takes path leases. While a roll is under way, that is the next one."""
+        kept = self.state.kept_volumes
+        return next((volume for volume in kept if in_volume(volume, LEASES) not in self.closed_ledgers), kept.stop)
+
+    @property
+    def volumes(self) -> range:
+        """Those that may have branches."""
+        return range(self.state.dropped + 1, max(self.state.volume, self.path_volume) + 1)
+
     def ledger_tips(self) -> dict[str, str | None]:
-        return {REGISTRY: self.registry.tip, LEASES: self.leases_tip}
+        """Return the tip of the registry, and then of each volume's `leases`, oldest first."""
+        ledgers = (in_volume(volume, LEASES) for volume in self.volumes)
+        return {REGISTRY: self.registry.tip} | {ledger: self.leases_tips.get(ledger) for ledger in ledgers}
+
+    def forget_branches(self, is_gone: Callable[[str], bool]) -> None:
+        self.branches = {name: branch for name, branch in self.branches.items() if not is_gone(name)}
+        self.leases_tips = {name: tip for name, tip in self.leases_tips.items() if not is_gone(name)}
 
     def judge(self) -> Judge:
         return Judge(self.repository, self.registry)

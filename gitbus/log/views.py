@@ -30,6 +30,10 @@ def find(bus: Bus, typed: str) -> Row:
     """The verified message that an id, or a unique prefix of one, names."""
     prefix = typed.strip().lower()
     rows = index.messages.with_id_prefix(bus.index, prefix) if _PREFIX.fullmatch(prefix) else []
+    if not rows and bus.state.dropped and _PREFIX.fullmatch(prefix):
+        rows = [
+            row for id in index.replaced.with_prefix(bus.index, prefix) if (row := index.messages.by_id(bus.index, id))
+        ]
     if len(rows) > 1:
         some = ", ".join(row.id[:12] for row in rows)
         raise Refused("ambiguous_id", f"Several messages start with {prefix}, such as {some}. Give more digits.")
@@ -38,16 +42,17 @@ def find(bus: Bus, typed: str) -> Row:
     if len(prefix) >= 7 and _PREFIX.fullmatch(prefix) and (reason := index.commits.why_invalid(bus.index, prefix)):
         fate = {} if reason.startswith("pending") else {"state": UNDELIVERABLE, "reason": reason}
         raise Refused("unverified", f"{prefix} is not verified mail ({reason}). See: gitbus audit", **fate)
-    raise Refused("unknown_message", f"No message has the id {typed[:48]!r}. See: gitbus log")
+    maybe = " It may have been in a volume that was dropped." if bus.state.dropped else ""
+    raise Refused("unknown_message", f"No message has the id {typed[:48]!r}.{maybe} See: gitbus log")
 
 
 def search(
-    bus: Bus, query: str, branch: str | None = None, only: Filter = EVERYTHING, also: Sequence[str] = ()
+    bus: Bus, query: str, channel: str | None = None, only: Filter = EVERYTHING, also: Sequence[str] = ()
 ) -> list[Row]:
     """Return the messages that hold every term of the query, and those whose ids are in `also`, oldest first."""
     path, text_of = bus.home.search_index, partial(contents.searchable_text, bus)
     found = {*index.search.matching(bus.index, path, query, text_of), *also}
-    return index.history.among(bus.index, [*found], branch, only)
+    return index.history.among(bus.index, [*found], channel, only)
 
 
 def routing(bus: Bus, row: Row, message: Message) -> addressing.Routing:
@@ -161,6 +166,8 @@ def describe(
         view["task"] = message.labels["Task"]
     if message.is_task:
         view["task_state"] = OPEN
+    if message.replaces:
+        view["replaces"] = message.replaces.id
     if PIN in message.labels:
         view["pin"] = message.labels[PIN]
     if "Notice" in message.labels:

@@ -40,7 +40,9 @@ class Attachments:
             with open(path, "rb") as file:
                 chunks = self._scanned(draft, file, name, size)
                 blobs = (
-                    self._seal(size, chunks, readers) if readers else (self._bus.repository.write_blob(size, chunks),)
+                    _seal(self._bus, size, chunks, readers)
+                    if readers
+                    else (self._bus.repository.write_blob(size, chunks),)
                 )
                 stored.append(Attachment(name, size, *blobs))
         self._stored[draft, readers] = tuple(stored)
@@ -50,20 +52,6 @@ class Attachments:
         if (draft, readers) not in self._stored:
             raise Refused(READERS_CHANGED, "The machines kept changing while its files were sealed. Send it again.")
         return self._stored[draft, readers]
-
-    def _seal(self, size: int, chunks: Iterable[bytes], readers: Readers) -> tuple[str, str, str]:
-        """Return the id that the contents would have in git, that of the blob with them encrypted, and its key."""
-        repository, digest = self._bus.repository, hashlib.sha1(objects.header("blob", size))
-        with repository.temporary_file() as plain, repository.temporary_file() as sealed:
-            for chunk in chunks:
-                digest.update(chunk)
-                plain.write(chunk)
-            plain.seek(0)
-            identity = age.encrypt_file(plain, sealed, readers)
-            sealed_size = sealed.tell()
-            sealed.seek(0)
-            blob = repository.write_blob(sealed_size, iter(partial(sealed.read, _CHUNK_BYTES), b""))
-        return digest.hexdigest(), blob, identity
 
     def _scanned(self, draft: Draft, file: IO[bytes], name: str, size: int) -> Iterator[bytes]:
         tail = b""
@@ -76,6 +64,27 @@ class Attachments:
             yield chunk
         if size:
             raise Refused("bad_attachment", f"{name} changed size while it was being read. Attach a copy.")
+
+
+def sealed_copy(bus: Bus, plain: Attachment, readers: Readers) -> Attachment:
+    """Seal a file that is stored already."""
+    data = bus.repository.read(plain.blob, "blob") or b""
+    return Attachment(plain.name, plain.size, *_seal(bus, plain.size, [data], readers))
+
+
+def _seal(bus: Bus, size: int, chunks: Iterable[bytes], readers: Readers) -> tuple[str, str, str]:
+    """Return the id that the contents would have in git, that of the blob with them encrypted, and its key."""
+    repository, digest = bus.repository, hashlib.sha1(objects.header("blob", size))
+    with repository.temporary_file() as plain, repository.temporary_file() as sealed:
+        for chunk in chunks:
+            digest.update(chunk)
+            plain.write(chunk)
+        plain.seek(0)
+        identity = age.encrypt_file(plain, sealed, readers)
+        sealed_size = sealed.tell()
+        sealed.seek(0)
+        blob = repository.write_blob(sealed_size, iter(partial(sealed.read, _CHUNK_BYTES), b""))
+    return digest.hexdigest(), blob, identity
 
 
 def _check(bus: Bus, path: str) -> int:

@@ -4,6 +4,7 @@ A request is checked whole before any of it is stored. Only the last step locks 
 """
 
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from typing import NamedTuple
 
@@ -79,7 +80,8 @@ class Post:
             self._ledgers.make_missing_keys()
         attachments = Attachments(self._bus)
         try:
-            sent = with_fresh_names(self._syncer, partial(self._store_with_files, checked, attachments))
+            with self._keeping_files_of(checked.drafts):
+                sent = with_fresh_names(self._syncer, partial(self._store_with_files, checked, attachments))
         except (Refused, RegistryError) as refusal:
             # A retry must find its message even if it could no longer be sent.
             earlier = [self._sent_before(checked, draft) for draft in checked.drafts if refusal.code in _MAY_BE_RECENT]
@@ -103,8 +105,6 @@ class Post:
     def send_addressed(self, sender: Agent, message: Message, draft: Draft | None = None) -> MessageView:
         """Send a message that gitbus has built itself, with the files of a draft."""
         files = Attachments(self._bus)
-        if draft and draft.attach:
-            files.store(draft, self._readers(message, sender))
 
         def store(batch: Batch) -> list[MessageView]:
             current = addressing.still_here(self._bus, sender)
@@ -112,7 +112,14 @@ class Post:
                 message.attachments = files.stored(draft, self._readers(message, current))
             return storing.store_once(self._bus, batch, current, [message], self._rates)
 
-        return self._writer.submit(store)[0]
+        with self._keeping_files_of([draft] if draft else []):
+            if draft and draft.attach:
+                files.store(draft, self._readers(message, sender))
+            return self._writer.submit(store)[0]
+
+    def _keeping_files_of(self, given: Sequence[Draft]) -> AbstractContextManager[None]:
+        """Files are stored before the commit that names them, so no pruning may run in between."""
+        return self._bus.repository.unreferenced.kept() if any(draft.attach for draft in given) else nullcontext()
 
     def _store_with_files(
         self, checked: Checked, attachments: Attachments, tries: int = _MOST_SEALINGS

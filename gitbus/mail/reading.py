@@ -125,6 +125,6 @@ def ids_of_name(bus: Bus, typed: str) -> list[str]:
 def _branch(bus: Bus, name: str) -> str:
     """The branch of an inbox or a group. A retired agent's inbox counts too."""
     plain = None if "@" in name[1:] else names.normalise(name)
-    if plain and not bus.state.is_group(plain) and f"inbox/{plain}" in bus.branches:
+    if plain and not bus.state.is_group(plain) and bus.has_channel(f"inbox/{plain}"):
         return f"inbox/{plain}"
     return bus.state.branch_for(name)

@@ -105,6 +105,10 @@ class Returns:
             if not (lost.was_lost_in(cleared) and self._is_our_orphan(lost, cleared))
         ]
 
+    def untold(self) -> list[Lost]:
+        """The lost mail, of any machine, whose sender could be told and has not been."""
+        return [lost for lost in self._lost(0) if not (_is_automatic(lost.message) or lost.sender.retired)]
+
     def _is_our_orphan(self, lost: Lost, state: State) -> bool:
         """A retired sender's machine reports its mail, or all do if that has been revoked.
 
@@ -171,7 +175,7 @@ class Returns:
                 message = contents.outline(bus, commit, most_bytes=bus.state.policy["max-body"])
             except Invalid:
                 continue
-            if message.channel == branch and not index.messages.ids_with_key(bus.index, message.key, branch):
+            if message.branch == branch and not index.messages.ids_with_key(bus.index, message.key, message.channel):
                 yield Lost(commit, message, holder, [], public)
 
     def _tell(self, lost: Lost, batch: Batch) -> None:

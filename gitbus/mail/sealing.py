@@ -23,7 +23,8 @@ def settle(state: State, store: Objects, message: Message, sender: Agent, routin
     """Seal a message at least as closely as its cause and the policy ask, and return its readers."""
     if state.format == 1:
         return ()
-    cause = contents.privacy(store, message.in_reply_to) if message.in_reply_to else None
+    # Only mail that is written again after a drop comes with `cause_volume`. It is as closely sealed as it was.
+    cause = contents.privacy(store, message.in_reply_to) if message.in_reply_to and not message.cause_volume else None
     message.sealed = _closest(state, message.sealed, cause)
     return _keys(state, _machines(state, message.sealed, _parties(state, sender, routing))) if message.sealed else ()
 

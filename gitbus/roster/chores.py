@@ -8,6 +8,7 @@ from gitbus.log.bus import Bus
 from gitbus.mail.returns import Returns
 from gitbus.sync.ledger_writer import LedgerWriter
 from gitbus.tasks.ledger import TaskLedger
+from gitbus.volumes.retention import Retention
 from gitbus_registry import changes
 from gitbus_registry.errors import RegistryError
 from gitbus_registry.state import State
@@ -18,7 +19,16 @@ logger = logging.getLogger(__name__)
 
 
 class Chores:
-    def __init__(self, bus: Bus, ledgers: LedgerWriter, tasks: TaskLedger, returns: Returns, pins: PinCopier) -> None:
+    def __init__(
+        self,
+        bus: Bus,
+        ledgers: LedgerWriter,
+        tasks: TaskLedger,
+        returns: Returns,
+        pins: PinCopier,
+        retention: Retention,
+    ) -> None:
+        self._retention = retention
         self._bus = bus
         self._ledgers = ledgers
         self._tasks = tasks
@@ -41,6 +51,7 @@ class Chores:
             self._returns.run()
             self._tasks.record_lapses()
             self._pins.run()
+            self._retention.tend_remote()
         except (Error, RegistryError) as error:
             logger.warning("put off a registry change: %s", error)
 

@@ -6,7 +6,7 @@ from functools import partial
 from gitbus.api.errors import Refused
 from gitbus.api.roster import Repair, Repaired
 from gitbus.format import objects
-from gitbus.format.branches import LEASES, LEDGERS, REGISTRY
+from gitbus.format.branches import REGISTRY, split
 from gitbus.format.leases import REPAIR, Change
 from gitbus.log import index
 from gitbus.log.bus import Bus
@@ -29,25 +29,33 @@ def repair(request: Repair, bus: Bus, syncer: Syncer, ledgers: LedgerWriter) -> 
         forks.share_our_side()
         theirs = forks.other_side(ledger)
         repaired = repaired or theirs is not None
-        return (_join_registry if ledger == REGISTRY else _join_leases)(bus, ledgers, theirs) if theirs else None
+        if not theirs:
+            return None
+        return (
+            _join_registry(bus, ledgers, theirs) if ledger == REGISTRY else _join_leases(bus, ledgers, ledger, theirs)
+        )
 
-    for ledger in LEDGERS:
-        ledgers.change(ledger, partial(decide, ledger), repairing=True)
-        while forks.other_side(ledger):  # several machines may each hold a side
-            ledgers.change(ledger, partial(decide, ledger), repairing=True)
+    def mend(ledger: str) -> None:
+        ledgers.change(split(ledger)[1], partial(decide, ledger), repairing=True)
+        if forks.other_side(ledger):  # several machines may each hold a side
+            mend(ledger)
+
+    mend(REGISTRY)  # first, since it says which volumes there are
+    for ledger in [*bus.ledger_tips()][1:]:
+        mend(ledger)
     sync_now(syncer)
     was_retired = {holder.id for holder in before.holders() if holder.retired}
     retired = [holder.id for holder in bus.state.holders() if holder.retired and holder.id not in was_retired]
     return {"repaired": repaired, "retired": retired if repaired else []}
 
 
-def _join_leases(bus: Bus, ledgers: LedgerWriter, their_tip: str) -> Proposal:
+def _join_leases(bus: Bus, ledgers: LedgerWriter, ledger: str, their_tip: str) -> Proposal:
     if not bus.machine.admin:
         admins = ", ".join(name for name, machine in bus.state.machines_by_name.items() if machine.admin)
         raise Refused("not_allowed", f"A repair needs an admin machine. Run it on: {admins}.")
-    if not bus.leases_tip:
-        raise Refused("ledger_forked", f"The remote has no {LEASES}. First run gitbus sync on the machine that has.")
-    return ledgers.leases_proposal("Repair a fork", Change(REPAIR))._replace(joins=their_tip)
+    if ledger not in bus.leases_tips:
+        raise Refused("ledger_forked", f"The remote has no {ledger}. First run gitbus sync on the machine that has.")
+    return ledgers.leases_proposal("Repair a fork", Change(REPAIR, volume=split(ledger)[0]))._replace(joins=their_tip)
 
 
 def _join_registry(bus: Bus, ledgers: LedgerWriter, their_tip: str) -> Proposal:

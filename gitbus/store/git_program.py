@@ -3,7 +3,7 @@
 import os
 import re
 import subprocess
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import IO
 
 # Variables that aim git at another repository. Hooks and agents' shells often export them.
@@ -64,6 +64,16 @@ def environment(variables: Mapping[str, str] | None = None) -> dict[str, str]:
 
 def command(repository: str, *arguments: str) -> list[str]:
     return ["git", f"--git-dir={repository}", *_OPTIONS, *arguments]
+
+
+def output(repository: str, *arguments: str, lines: Iterable[str] = ()) -> str:
+    """Run a command that needs no remote, with these lines as its input. Raises OSError."""
+    given = "".join(f"{line}\n" for line in lines)
+    words = command(repository, *arguments)
+    done = subprocess.run(words, input=given, capture_output=True, errors="replace", env=environment(), cwd="/")
+    if done.returncode:
+        raise OSError(" ".join(done.stderr.split()) or "git failed")
+    return done.stdout.strip()
 
 
 def copy_blob(repository: str, blob: str, file: IO[bytes]) -> str | None:

@@ -8,7 +8,7 @@ import shutil
 import tempfile
 import threading
 import zlib
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import IO
 
@@ -20,8 +20,9 @@ from gitbus.format import objects
 from gitbus.format.branches import REGISTRY
 from gitbus.format.objects import Object
 
-from . import durable, packs, refs
+from . import durable, git_program, packs, refs
 from .refs import Move
+from .unreferenced import Unreferenced
 
 HEADS = "refs/heads/"
 
@@ -60,9 +61,11 @@ class Repository:
             raise Refused("no_repository", f"Cannot open {path} as a git repository: {error}") from None
         self._odb = self._git.odb
         self.path = self._git.path.rstrip("/")
-        self._scratch = f"{self.path}/gitbus-tmp"
+        self.scratch = f"{self.path}/gitbus-tmp"
         self._scratch_names = itertools.count()
         self._placing = threading.Lock()
+        self.packing = threading.Lock()  # held by whatever replaces packs
+        self.unreferenced = Unreferenced()
 
     def reopen(self) -> None:
         """Let go of packs that a repack has deleted."""
@@ -75,8 +78,8 @@ class Repository:
 
     def prepare_for_writing(self) -> None:
         """Clear what a killed committer left. Call with the committer's lock held."""
-        shutil.rmtree(self._scratch, ignore_errors=True)
-        durable.make_directory(self._scratch)
+        shutil.rmtree(self.scratch, ignore_errors=True)
+        durable.make_directory(self.scratch)
         refs.clear_stale_locks(self.path)
         refs.drop_unfinished(f"{self.path}/refs/remotes", lambda commit: self.size(commit, "commit") is not None)
         # A killed committer or git may have left names unflushed, which later writes would take for durable.
@@ -148,6 +151,13 @@ class Repository:
             if os.path.isdir(directory := os.path.dirname(f"{self.path}/{name}")):
                 durable.flush_path(directory)
 
+    def delete_refs(self, names: Collection[str]) -> None:
+        """Delete many refs at once. One at a time, each would rewrite all the packed ones."""
+        if names:
+            git_program.output(self.path, "update-ref", "--stdin", lines=(f"delete {name}" for name in names))
+            directories = {str(folder) for name in names for folder in Path(self.path, name).parents[: name.count("/")]}
+            durable.flush_paths([self.path, *filter(os.path.isdir, directories)])
+
     def setting(self, name: str) -> str | None:
         config = pygit2.Config(f"{self.path}/config")
         return str(config[name]) if name in config else None
@@ -205,7 +215,7 @@ class Repository:
 
     def temporary_file(self) -> IO[bytes]:
         """Return a file with no name, on the repository's disk."""
-        return tempfile.TemporaryFile(dir=self._scratch)
+        return tempfile.TemporaryFile(dir=self.scratch)
 
     def packed_count(self) -> int:
         """About how many objects are in packs, by the size of their indexes."""
@@ -219,7 +229,7 @@ class Repository:
         durable.flush_path(f"{self.path}/objects/pack")
 
     def _scratch_file(self) -> str:
-        return f"{self._scratch}/{next(self._scratch_names)}"
+        return f"{self.scratch}/{next(self._scratch_names)}"
 
     def _loose_path(self, object_id: str) -> str:
         return f"{self.path}/objects/{object_id[:2]}/{object_id[2:]}"

@@ -8,7 +8,7 @@ import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
-from gitbus.format import objects
+from gitbus.format import branches, objects
 from gitbus.format.trailers import Trailers
 from gitbus.log import index
 from gitbus.log.bus import Bus
@@ -49,7 +49,7 @@ class Copies:
             for branch, commit, signer in arrived:
                 if signer in ours:
                     self._sighted = True
-                    if branch == f"receipts/{bus.machine.name}":
+                    if branches.is_receipts(branch):
                         self._read_words(commit)
 
     def respond(self) -> None:

@@ -5,7 +5,7 @@ import time
 from collections.abc import Set
 
 from gitbus.api.errors import NeedsAttention
-from gitbus.format.branches import LANES
+from gitbus.format.branches import lane_owner
 
 from . import candidates
 from .syncer import Syncer
@@ -67,7 +67,7 @@ def _push_everything(syncer: Syncer) -> None:
         deadline = min(deadline, time.monotonic() + max(_RACE_LIMIT_S, git.network_silence_s()))
         for name, answer in answers.items():
             # A lane that was pushed comes up once more, to be deleted.
-            lane_remains = name.startswith(f"{LANES}/") and syncer.theirs.get(name) == updates[name]
+            lane_remains = lane_owner(name) and syncer.theirs.get(name) == updates[name]
             if not (settling or lane_remains or answer.result in ("raced", "unsent")):
                 finished.add(name)
         if syncer.refusals.steps != steps:  # mail that was held back may go now, and so may a notice

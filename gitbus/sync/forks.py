@@ -27,7 +27,7 @@ class Forks:
     def share_our_side(self) -> None:
         """Push our side of each forked ledger to its lane, and delete that lane once the fork is repaired."""
         syncer = self._syncer
-        for ledger in branches.LEDGERS:
+        for ledger in self._bus.ledger_tips():
             lane = branches.fork_lane(self._bus.machine.name, ledger)
             if ledger not in syncer.forks and lane not in syncer.theirs:
                 continue

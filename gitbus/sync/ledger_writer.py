@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from gitbus.api.errors import NeedsAttention, NotStored, Refused
 from gitbus.format import objects, records
-from gitbus.format.branches import LEASES, REGISTRY
+from gitbus.format.branches import LEASES, REGISTRY, in_volume, is_receipts, split
 from gitbus.format.leases import Change
 from gitbus.format.objects import EMPTY_TREE, Object, Objects, Signer
 from gitbus.log import index, leases, ledgers
@@ -41,6 +41,7 @@ class Proposal(NamedTuple):
     signer: Signer | None = None  # this machine, unless given
     joins: str | None = None  # the other side of a fork
     trailers: Sequence[tuple[str, object]] = ()
+    branch: str = REGISTRY
 
 
 def build_commit(
@@ -76,12 +77,16 @@ class LedgerWriter:
         self.change(LEASES, lambda: self.leases_proposal(*decided) if (decided := decide()) else None)
 
     def leases_proposal(self, subject: str, change: Change) -> Proposal:
-        return Proposal(
-            subject, change.note.files(), trailers=[("Registry", self._bus.registry_head), *change.trailers()]
-        )
+        """A change to a task goes on the ledger of the task's volume."""
+        trailers = [("Registry", self._bus.registry_head), *change.trailers()]
+        branch = in_volume(change.volume or self._bus.path_volume, LEASES)
+        return Proposal(subject, change.note.files(), trailers=trailers, branch=branch)
 
     def change(self, branch: str, decide: Callable[[], Proposal | None], repairing: bool = False) -> None:
-        """`decide` runs against the latest state, perhaps several times. None means nothing to change."""
+        """`decide` runs against the latest state, perhaps several times. None means nothing to change.
+
+        `branch` is REGISTRY, or LEASES for that ledger in whichever volume the proposal names.
+        """
         if branch == LEASES:
             self._syncer.fetch_everything()
         try:
@@ -107,7 +112,7 @@ class LedgerWriter:
     def settle(self) -> None:
         """Finish a change whose outcome is unknown. Until then, the keys that it ends cannot sign."""
         for branch in candidates.unsettled(self._bus) if self._syncer.remote else ():
-            self.change(branch, lambda: None)
+            self.change(split(branch)[1], lambda: None)
 
     def make_missing_keys(self) -> None:
         """Give a key to each agent that has been moved to this machine."""
@@ -133,7 +138,7 @@ class LedgerWriter:
         # Provisional merges are signed by the machine, and are not in the index.
         signs_merges = any(key.public == public for key in bus.machine.keys)
         # Without the receipts, senders would be told that a retired agent had never read their mail.
-        owes_receipts = f"receipts/{bus.machine.name}" in index.commits.unsynced_branches(bus.index)
+        owes_receipts = any(map(is_receipts, index.commits.unsynced_branches(bus.index)))
         if syncer.remote and (signs_merges or owes_receipts or index.commits.has_unsynced_by(bus.index, public)):
             try:
                 sync_now(syncer)
@@ -161,12 +166,11 @@ class LedgerWriter:
         in_doubt = syncer.must_fetch or syncer.health.error or syncer.forks or candidates.unsettled(self._bus)
         if not syncer.remote or in_doubt or syncer.backlog.channels or started - syncer.fetched_at > _FRESH_S:
             return False
-        tip = self._bus.leases_tip
         try:
             proposal = decide()
         except (Refused, RegistryError):
             return False
-        return proposal is not None and self._publish(LEASES, tip, proposal, started)
+        return proposal is not None and self._publish(proposal, started)
 
     def _attempt(self, branch: str, decide: Callable[[], Proposal | None], repairing: bool) -> bool:
         bus, syncer, started = self._bus, self._syncer, time.monotonic()
@@ -175,15 +179,16 @@ class LedgerWriter:
             if waiting := candidates.unsettled(bus):
                 syncer.push(dict(waiting))
                 return False
-        if branch in syncer.forks and not repairing:
-            raise Refused("ledger_forked", f"{branch} has forked on the remote. An admin must run: gitbus repair")
+        for forked in (name for name in syncer.forks if split(name)[1] == branch and not repairing):
+            raise Refused("ledger_forked", f"{forked} has forked on the remote. An admin must run: gitbus repair")
         if branch == LEASES or repairing:  # these are decided on the mail too
             syncer.catch_up()
-        tip = bus.ledger_tips()[branch]
+        tips = bus.ledger_tips()
         proposal = decide()
-        if bus.ledger_tips()[branch] != tip:  # ending a key synced again
+        decided_on = proposal.branch if proposal else branch
+        if bus.ledger_tips().get(decided_on) != tips.get(decided_on):  # ending a key synced again
             return False
-        return proposal is None or self._publish(branch, tip, proposal, started)
+        return proposal is None or self._publish(proposal, started)
 
     def _mail_to_carry(self, now: float) -> Updates:
         """Return mail to add to this push, since a run of claims keeps the sync loop from the remote.
@@ -195,8 +200,9 @@ class LedgerWriter:
         self._carried_at = now
         return self._syncer.plan()[0]
 
-    def _publish(self, branch: str, tip: str | None, proposal: Proposal, started: float) -> bool:
-        bus, syncer = self._bus, self._syncer
+    def _publish(self, proposal: Proposal, started: float) -> bool:
+        bus, syncer, branch = self._bus, self._syncer, proposal.branch
+        tip, kind = bus.ledger_tips()[branch], split(branch)[1]
         if proposal.signer is None:
             bus.require_member()
         signer = proposal.signer or bus.keys.signer(bus.machine)
@@ -206,12 +212,16 @@ class LedgerWriter:
         bus.repository.write([item for item in new if item.id != EMPTY_TREE or not bus.has_empty_tree])
         bus.has_empty_tree |= new[-2].id == EMPTY_TREE
         commit = new[-1].id
-        reason = bus.registry.examine(commit)[commit].reason if branch == REGISTRY else leases.why_invalid(bus, commit)
+        reason = (
+            bus.registry.examine(commit)[commit].reason
+            if branch == REGISTRY
+            else leases.why_invalid(bus, branch, commit)
+        )
         if reason:
             raise Refused(*reason.split(": ", 1))
         if not syncer.remote:
             return ledgers.follow(bus, branch, commit)
-        mail = self._mail_to_carry(started) if branch == LEASES else {}
+        mail = self._mail_to_carry(started) if kind == LEASES else {}
         candidates.propose(bus, branch, commit)
         try:
             result, reason, _ = syncer.push({**mail, branch: commit})[branch]
@@ -223,9 +233,9 @@ class LedgerWriter:
             syncer.health.set_rejected(branch, None)  # nothing is left to retry
             raise Refused("remote_rejected", f"The remote refuses the change to {branch}: {reason}")
         now = time.monotonic()
-        if result == "taken" and branch == LEASES:
+        if result == "taken" and kind == LEASES:
             # Time for the caller to hear of this change and ask for the next, which is longer on a slow machine.
             syncer.access.reserve(min(now - started, _LONGEST_RESERVATION_S))
         if result == "taken" and len(bus.state.machines_by_name) > 1:
-            self._turns[branch].won(tip, commit, started, now)
+            self._turns[kind].won(tip, commit, started, now)
         return result == "taken"

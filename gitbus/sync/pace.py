@@ -105,7 +105,7 @@ class Planner:
             self._stuck.add(branch)
             return False
         self._due.pop(branch, None)
-        if branch.startswith(f"{branches.LANES}/"):
+        if branches.lane_owner(branch):
             self._tampered_lanes.add(branch)
         else:
             self.contended(branch, now)
@@ -132,12 +132,12 @@ class Planner:
         ours, theirs, unsynced, retired, behind, unfetched, limited = snapshot
         lanes: dict[str, list[str]] = {}
         for name in theirs:
-            if name.startswith(f"{branches.LANES}/") and (channel := branches.channel_of(name)):
+            if branches.lane_owner(name) and (channel := branches.channel_of(name)):
                 lanes.setdefault(channel, []).append(name)
         wanted: list[tuple[float, str, str | None]] = []
         riding_along: Updates = {}
         # In a crowd, each ref that is pushed costs every machine time. Under a budget, only pushes count.
-        racing = sum(name.split("/")[1] not in limited for names in lanes.values() for name in names)
+        racing = sum(branches.lane_owner(name) not in limited for names in lanes.values() for name in names)
         crowded = not interval_s and racing >= _CROWD_LANES
         unsettled = {*lanes, *behind, *self._due, *self._retry_at, *self._losses}
         for channel, (heads, ref) in ours.items():
@@ -151,7 +151,9 @@ class Planner:
                 continue
             if ref is None or ref == theirs.get(channel):  # 3. Level
                 self.taken(channel)
-                spent = (name for name in lanes.get(channel, ()) if name == lane or name.split("/")[1] in retired)
+                spent = (
+                    name for name in lanes.get(channel, ()) if name == lane or branches.lane_owner(name) in retired
+                )
                 wanted += [(contended_until, name, None) for name in spent]
                 continue
             contended, receipts = now < contended_until or channel in self._stuck, branches.is_receipts(channel)

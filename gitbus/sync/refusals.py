@@ -67,6 +67,10 @@ class Refusals:
         self._suspects, self._to_retry = {}, []
         self._save({})
 
+    def forget_merges(self) -> None:
+        """After pruning, since no ref holds them."""
+        self._merges = {}
+
     def tend(self) -> None:
         """Before a plan: drop what has synced or been withdrawn, start a retry that is due, and tell senders."""
         if not self._health.refused:

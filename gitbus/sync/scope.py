@@ -39,19 +39,15 @@ class Scope:
             return None
         lanes = [branches.lane("*", channel) for channel in self._own_channels()]
         own = [channel.replace("/", "*/") for channel in self._own_channels()]
-        return [
-            f"{branches.REGISTRY}*",
-            "redactions/*",
-            *own,
-            *lanes,
-            branches.lane(name_of(self._bus.machine_id), "*"),
-        ]
+        in_each = ["redactions/*", *own, *lanes, branches.lane(name_of(self._bus.machine_id), "*")]
+        return [f"{branches.REGISTRY}*", *self._in_every_volume(in_each)]
 
     def unfetched(self) -> set[str]:
         """Return the local channels that the remote may have more of."""
         if not self._bus.is_narrow:
             return set()
-        return {name for name in self._bus.branches if not branches.is_redactions(name)} - set(self._own_channels())
+        own = self._in_every_volume(self._own_channels())
+        return {name for name in self._bus.branches if not branches.is_redactions(name)}.difference(own)
 
     def fetched_everything(self) -> None:
         if self._bus.is_narrow:
@@ -75,6 +71,9 @@ class Scope:
                     agent.retired or before.agents.get(agent.id, agent).machine != agent.machine for agent in recipients
                 )
             )
+
+    def _in_every_volume(self, names: list[str]) -> list[str]:
+        return [branches.in_volume(volume, name) for volume in self._bus.state.kept_volumes for name in names]
 
     def _own_channels(self) -> list[str]:
         bus = self._bus

@@ -4,6 +4,7 @@ Unless it is in the `backlog`, a local channel contains everything that was fetc
 tip differs from ours, an ordinary push is enough, whether the remote is behind or has lost history.
 """
 
+import itertools
 import time
 from collections.abc import Callable, Mapping
 
@@ -43,6 +44,8 @@ class Syncer:
         self.backoff = Backoff(self.health)
         self.pushes, self.fetches = budget.Bucket(), budget.Bucket()
         self.on_retry: Callable[[], None] = lambda: None  # the sync loop's, while it runs
+        self.on_drop: Callable[[], None] = lambda: None  # removes dropped volumes from this machine
+        self._dropped = 0  # the last volume for which that has been done
         self.planner = Planner(name_of(bus.machine_id))
         self.scope = Scope(bus)
         self.refusals = Refusals(bus, self.health)
@@ -52,7 +55,7 @@ class Syncer:
         if other_bus.is_in(bus, bus.repository.refs(TRACKING)):  # the last committer did not get to undo its fetch
             other_bus.undo_fetch(bus, {})
             self.health.failed(OtherBus.REASON)
-        self.theirs = bus.repository.refs(TRACKING)
+        self.theirs = self._kept(bus.repository.refs(TRACKING))
         self.forks: dict[str, str] = {}  # ledger to the remote's tip, where that does not follow from ours
         self.fetched_at = self.pushed_at = float("-inf")
         self.active_at = time.monotonic()
@@ -81,7 +84,7 @@ class Syncer:
         """Sync with this remote from now on, and close the connection to the last."""
         self.close()
         if remote:
-            remote.home = self.bus.home
+            remote.home, remote.volumes = self.bus.home, self.bus.volumes
         self.remote = remote
 
     def close(self) -> None:
@@ -94,7 +97,7 @@ class Syncer:
             self.backoff.lift()
             self.on_retry()
 
-    def try_fetch(self, timeout_s: float, insist: bool = False) -> Unreachable | None:
+    def try_fetch(self, timeout_s: float | None, insist: bool = False) -> Unreachable | None:
         """Fetch if the remote answers soon. Returns the failure if it did not. To `insist` ends a pause first."""
         try:
             with self.access.exclusive(timeout_s):
@@ -125,6 +128,7 @@ class Syncer:
         started, began, self.must_fetch = time.monotonic(), self.bus.time.now(), True
         self.health.fetch_tried = began
         self.fetches.spend(self.fetch_share, started)
+        volumes = self.remote.volumes = self.bus.volumes
         try:
             if globs := self.scope.globs():
                 theirs = self.remote.fetch_only(globs, silence_s)
@@ -143,7 +147,7 @@ class Syncer:
         if not globs:
             self.scope.fetched_everything()
         self.take_in(theirs)
-        if globs != self.scope.globs():  # what arrived calls for more branches
+        if globs != self.scope.globs() or self.bus.volumes.stop > volumes.stop:  # what arrived calls for more branches
             return self.fetch(silence_s)
         self.fetched_at, self.health.fetch_began, self.must_fetch = started, began, False
         self.health.set_doubt(False)
@@ -158,11 +162,17 @@ class Syncer:
     def take_in(self, theirs: dict[str, str], whole: bool = False) -> None:
         """Make the local branches hold what the tracking refs do."""
         bus = self.bus
-        self._note_changes(theirs)
-        self.theirs = theirs
         before = bus.state_before_intake = bus.settled_state
-        for name in branches.LEDGERS:
-            self._take_in_ledger(name)
+        known, self.theirs = self.theirs, theirs
+        try:
+            self._take_in_ledger(branches.REGISTRY)
+        finally:  # only now is it known which branches are gone because their volume was dropped
+            self.theirs = self._kept(theirs)
+            self._note_changes(self._kept(known))
+        self.forget_dropped()
+        # Closing one ledger opens the next.
+        for volume in itertools.takewhile(lambda volume: volume in bus.volumes, itertools.count(bus.volumes.start)):
+            self._take_in_ledger(branches.in_volume(volume, branches.LEASES))
         if bus.is_member:
             self._take_in_channels(whole)
             self.scope.reconsider(before)
@@ -170,6 +180,28 @@ class Syncer:
             bus.state_before_intake = None
             if before is not bus.state:
                 bus.events.publish()
+
+    def forget_dropped(self) -> None:
+        """Remove the volumes that have been dropped, before anything that replaces their mail is taken in."""
+        if (dropped := self.bus.state.dropped) == self._dropped or not self.bus.is_member:
+            return
+        candidates.guard_keys(self.bus)  # a change that was about to end a key has lost to the drop
+        self.on_drop()
+        self._dropped, self.backlog, self._followed_up = dropped, VerifyBacklog(self.bus), False
+        self.theirs, self.forks = self._kept(self.theirs), self._kept(self.forks)
+        self.health.rejected = self._kept(self.health.rejected)
+        self.health.incidents = [i for i in self.health.incidents if not branches.is_dropped(i["branch"], dropped)]
+
+    def forget_dropped_now(self) -> None:
+        """As `forget_dropped`, for a caller that does not hold the remote."""
+        if self.bus.state.dropped != self._dropped:
+            with self.access.exclusive():
+                self.forget_dropped()
+
+    def _kept(self, by_branch: dict[str, str]) -> dict[str, str]:
+        if not (dropped := self.bus.state.dropped):
+            return by_branch
+        return {name: value for name, value in by_branch.items() if not branches.is_dropped(name, dropped)}
 
     def _take_in_channels(self, whole: bool) -> None:
         bus, theirs = self.bus, self.theirs
@@ -221,6 +253,7 @@ class Syncer:
         bus, state = self.bus, self.bus.state
         if not bus.is_member:
             return {}, float("inf")
+        self.forget_dropped()
         # No merge may leave while the key that signed it might be ending.
         if waiting := candidates.unsettled(bus):
             return dict(waiting), float("inf")
@@ -256,7 +289,7 @@ class Syncer:
         self.backoff.check("push")
         was_in_doubt = self.health.push_in_doubt
         self.pushed_at = time.monotonic()
-        if updates.keys().isdisjoint(branches.LEDGERS):  # a ledger change is outside the budget
+        if not any(map(branches.is_ledger, updates)):  # a ledger change is outside the budget
             self.pushes.spend(self.push_share, self.pushed_at)
         self.health.pushing()
         try:
@@ -306,7 +339,9 @@ class Syncer:
             answer = answer._replace(result="rejected")
         if answer.result == "taken":
             self.planner.taken(branch)
-            self._report_if_lost(branch, answer.previous)  # this push has refilled it, so no fetch will notice
+            self._report_if_lost(
+                branch, self.theirs.get(branch), answer.previous
+            )  # this push has refilled it, so no fetch will notice
         elif answer.result in ("raced", "unsent"):
             self.must_fetch = True
         else:
@@ -317,18 +352,17 @@ class Syncer:
         self.health.set_rejected(branch, answer.reason if answer.result == "rejected" and commit else None)
         return answer
 
-    def _note_changes(self, theirs: Mapping[str, str]) -> None:
-        now, own_lanes = time.monotonic(), branches.lane(name_of(self.bus.machine_id), "")
-        for name in {name for name, _ in self.theirs.items() ^ theirs.items()}:
+    def _note_changes(self, known: Mapping[str, str]) -> None:
+        now, theirs = time.monotonic(), self.theirs
+        for name in {name for name, _ in known.items() ^ theirs.items()}:
             self.active_at = now
-            self._report_if_lost(name, theirs.get(name))
-            others_lane = name.startswith(f"{branches.LANES}/") and not name.startswith(own_lanes)
+            self._report_if_lost(name, known.get(name), theirs.get(name))
+            others_lane = branches.lane_owner(name) not in (None, name_of(self.bus.machine_id))
             if others_lane and name in theirs and (channel := branches.channel_of(name)):
                 self.planner.contended(channel, now)
 
-    def _report_if_lost(self, branch: str, found: str | None) -> None:
-        known = self.theirs.get(branch)
-        if not known or known == found or not (branch in branches.LEDGERS or branches.is_channel(branch)):
+    def _report_if_lost(self, branch: str, known: str | None, found: str | None) -> None:
+        if not known or known == found or not (branches.is_ledger(branch) or branches.is_channel(branch)):
             return
         if not (found and self.bus.repository.contains(found, known)):
             self.health.lost_history(branch, known)

@@ -25,7 +25,7 @@ from . import views
 _NOTICE = "blocked"
 _MOST_NAMED = 50
 _MISSING = "missing"
-_FATES = {FAILED: "has failed", CANCELLED: "is cancelled", _MISSING: "was withdrawn or quarantined"}
+_FATES = {FAILED: "has failed", CANCELLED: "is cancelled", _MISSING: "was withdrawn, quarantined or dropped"}
 
 
 class DeadEnd(NamedTuple):

@@ -106,8 +106,10 @@ def outcome(bus: Bus, task: Task, change: leases.Change) -> str:
 def present(bus: Bus, task: Task, now: float) -> TaskView:
     message, state = contents.load(bus, task.id), state_of(bus, task, now)
     ending = contents.shown_lease_change(bus, task.last) if task.last and task.recorded in FINAL else None
-    after = message.schedule.after
-    unmet = set(index.graph.unmet(bus.index, task.id)) if task.blockers else set()
+    after = [next(iter(index.replaced.successors(bus.index, id, task.submitter)), id) for id in message.schedule.after]
+    # A task that has run waits for nothing, even if its prerequisites have been dropped since.
+    has_run = task.attempts and task.recorded in FINAL
+    unmet = set(index.graph.unmet(bus.index, task.id)) if task.blockers and not has_run else set()
     return {
         "id": task.id,
         "state": state,

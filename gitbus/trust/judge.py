@@ -112,13 +112,17 @@ class Judge:
 
     def _judge(self, branch: str, commit: Commit, verdict: Verdict) -> None:
         found, state, signer = self.authenticate(branch, verdict.id, commit)
+        volume, channel = branches.split(branch)
+        # A merge holds nothing, and may join an earlier volume's heads long after a roll.
+        if volume != state.volume and not (len(commit.parents) > 1 and volume < state.volume):
+            raise Invalid("wrong_volume", f"the state that it cites has volume {state.volume}")
         verdict.public, verdict.date, verdict.cited = commit.public, commit.date, found.one("Registry")
         if len(commit.parents) > 1:
             records.check_merge(found)
             if not isinstance(signer, Machine) or commit.tree != EMPTY_TREE:
                 raise Invalid("bad_merge", "a merge is signed by a machine and has an empty tree")
         elif branches.is_receipts(branch):
-            _judge_receipts(verdict, branch, commit, found, signer, state)
+            _judge_receipts(verdict, channel, commit, found, signer, state)
         elif branches.is_redactions(branch):
             verdict.redaction = redactions.decode(self._store, commit.tree, found, state.policy["max-body"])
             _check_redaction(verdict.redaction, signer, state)
@@ -128,6 +132,8 @@ class Judge:
             else:
                 verdict.message = message.decode(self._store, commit.tree, found, state.policy["max-body"])
             verdict.sender, verdict.routing = signer, addressing.route(verdict.message, signer, state)
+            if verdict.message.replaces and verdict.message.replaces.volume > state.dropped:
+                raise Invalid("not_allowed", "it replaces a message of a volume that has not been dropped")
             self._check_thread(verdict.message, signer)
         else:
             raise Invalid("not_allowed", "only an agent's key can sign a message")
@@ -141,7 +147,7 @@ class Judge:
         return self._registry.state_at(cited)
 
     def _check_thread(self, reply: Message, sender: Agent) -> None:
-        if not reply.in_reply_to:
+        if not reply.in_reply_to or reply.cause_volume:  # or a newcomer could not tell dropped from pending
             return
         raw = self._store.read(reply.in_reply_to, "commit")
         if raw is None:
@@ -151,12 +157,14 @@ class Judge:
         hops = addressing.hops_after(int(cause.optional("Hops", NUMBER) or 0), sender)
         if not cause.all("Body") or (reply.thread, reply.hops) != (thread, hops):
             raise Invalid("bad_thread", "Thread and Hops do not follow from the message that it answers")
+        if reply.volume > 1 and branches.split(next(iter(cause.all("Channel")), ""))[0] != reply.volume:
+            raise Invalid("bad_thread", "it answers a message of another volume, and does not name that")
 
 
 def _judge_receipts(
-    verdict: Verdict, branch: str, commit: Commit, found: Trailers, signer: KeyHolder, state: State
+    verdict: Verdict, channel: str, commit: Commit, found: Trailers, signer: KeyHolder, state: State
 ) -> None:
-    if not isinstance(signer, Machine) or branch != f"receipts/{signer.name}" or commit.tree != EMPTY_TREE:
+    if not isinstance(signer, Machine) or channel != f"receipts/{signer.name}" or commit.tree != EMPTY_TREE:
         raise Invalid("not_allowed", "receipts are signed by the branch's machine and have an empty tree")
     report = presence.decode(found) if presence.is_presence(found) else None
     marks = [] if report else records.decode_receipts(found)
@@ -177,7 +185,7 @@ def _judge_receipts(
 def _check_redaction(redaction: Redaction, signer: KeyHolder, state: State) -> None:
     if state.format < 2:
         raise Invalid("old_format", "a redaction needs format 2")
-    if not isinstance(signer, Machine) or redaction.branch != f"redactions/{signer.name}":
+    if not isinstance(signer, Machine) or redaction.channel != f"redactions/{signer.name}":
         raise Invalid("not_allowed", "a redaction is signed by the branch's machine")
     agent = state.agents.get(redaction.by)
     by_agent = agent and agent.machine == signer.id and (agent.human or agent.id == redaction.sender)

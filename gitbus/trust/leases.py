@@ -8,7 +8,6 @@ from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from gitbus.format import Invalid, leases, objects, order, records
-from gitbus.format.branches import LEASES
 from gitbus.format.leases import Change
 from gitbus.format.objects import Objects
 from gitbus_registry.entries import Agent, Machine
@@ -63,16 +62,19 @@ def main_line(tip: str, parents: Callable[[str], tuple[str, ...]]) -> set[str]:
     return set(order.parents_first([tip], lambda commit: parents(commit)[:1], lambda _: False))
 
 
-def judge_alone(store: Objects, judge: Judge, commit_id: str) -> Judged:
+def judge_alone(store: Objects, judge: Judge, branch: str, commit_id: str) -> Judged:
     try:
         commit = objects.verify_commit(store.read(commit_id, "commit") or b"")
-        found, state, signer = judge.authenticate(LEASES, commit_id, commit)
+        found, state, signer = judge.authenticate(branch, commit_id, commit)
         records.check_ledger_text(found)
         change = leases.decode(store, commit.tree, found, state.policy["max-body"], may_be_sealed=state.format > 1)
         if not isinstance(signer, Machine):
             raise Invalid("not_allowed", "only a machine's key can sign on leases")
         if (change.kind == leases.REPAIR) != (len(commit.parents) > 1):
             raise Invalid("bad_merge", "a repair, and nothing else on leases, has several parents")
+        # A roll closes one ledger before it changes the registry. If it stops in between, path leases go on.
+        if change.volume > state.volume + (not change.task and change.kind != leases.CLOSE):
+            raise Invalid("wrong_volume", f"the state that it cites has volume {state.volume}")
         _check_right(change, signer, state)
     except Invalid as invalid:
         return Judged(commit_id, str(invalid), invalid.awaits if isinstance(invalid, Pending) else None)
@@ -90,6 +92,12 @@ def may_report_to(agent: Agent, submitter: str, state: State) -> bool:
     """Whether an agent may work for a submitter, given by id. A result is a reply, so its invite's list applies."""
     allowed = allowed_addresses(agent, state)
     return not allowed or agent.id == submitter or name_of(submitter) in allowed
+
+
+def check_not_closed(change: Change, is_closed: bool) -> None:
+    """A ledger that a roll has closed takes no path lease. Those go on the next, so that only one decides on them."""
+    if is_closed and change.pattern:
+        raise Invalid("closed", "this ledger was closed to path leases")
 
 
 def apply(before: Standing, judged: Judged) -> Standing:
@@ -120,12 +128,13 @@ def _after(before: Standing, change: Change, judged: Judged) -> Standing:
 
 
 def _check_right(change: Change, signer: Machine, state: State) -> None:
-    if change.kind == leases.REPAIR:
+    if change.kind in (leases.RETRY, leases.CLOSE) and state.format < 2:
+        raise Invalid("old_format", f"a {change.kind} needs format 2")
+    if change.kind in (leases.REPAIR, leases.CLOSE):
         if not signer.admin:
-            raise Invalid("not_allowed", f"{signer.name} is not an admin, and cannot repair a fork")
+            what = "repair a fork" if change.kind == leases.REPAIR else "close a ledger"
+            raise Invalid("not_allowed", f"{signer.name} is not an admin, and cannot {what}")
         return
-    if change.kind == leases.RETRY and state.format < 2:
-        raise Invalid("old_format", "a retry needs format 2")
     agent = state.agents.get(change.agent)
     if not agent or agent.retired or agent.machine != signer.id:
         raise Invalid("not_allowed", f"it is not for a current agent of {signer.name}")

@@ -19,6 +19,7 @@ Accepted = Mapping[str, tuple[str, ...]]
 _PUBLIC_KEY = re.compile(r"ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAI[A-P][A-Za-z0-9+/]{42}")
 _COMMIT = re.compile(r"[0-9a-f]{40}")
 _BRANCH = re.compile(r"leases|[a-z]+/[a-z0-9._-]{1,64}")
+_BRANCH_OF_ANY_VOLUME = re.compile(rf"(v[1-9][0-9]{{0,14}}/)?({_BRANCH.pattern})")
 _TIME = re.compile(r"[0-9]{4}-[0-9]{2}-[0-9]{2}T[0-9]{2}:[0-9]{2}:[0-9]{2}Z")
 
 
@@ -163,7 +164,7 @@ def _parse_holder(folder: str, fields: Fields, format: int) -> KeyHolder:
     shared: dict[str, Any] = {
         "id": fields.text("id", is_id, "an id"),
         "retired": fields.flag("retired"),
-        "keys": tuple(_parse_key(Fields(f"{fields.source}: keys", item)) for item in fields.items("keys")),
+        "keys": tuple(_parse_key(Fields(f"{fields.source}: keys", item), format) for item in fields.items("keys")),
         "extra": fields.rest,
     }
     if folder == Agent.folder:
@@ -186,11 +187,11 @@ def _parse_holder(folder: str, fields: Fields, format: int) -> KeyHolder:
     )
 
 
-def _parse_key(fields: Fields) -> Key:
+def _parse_key(fields: Fields, format: int) -> Key:
     accepted = None
     if "ended" in fields.rest:
         ended = fields.section("ended")
-        if not all(map(_BRANCH.fullmatch, ended.rest)):
+        if not all(map((_BRANCH_OF_ANY_VOLUME if format > 1 else _BRANCH).fullmatch, ended.rest)):
             raise fields.error("ended", "a mapping from branch names")
         accepted = {branch: ended.texts(branch, _COMMIT.fullmatch, "commits") for branch in list(ended.rest)}
     public = fields.text("public", _PUBLIC_KEY.fullmatch, "an ssh-ed25519 key")

@@ -1,4 +1,4 @@
-"""bus.yaml: the format version and the limits that the whole bus shares."""
+"""bus.yaml: the format version, the volumes, and the limits that the whole bus shares."""
 
 import re
 from collections.abc import Mapping
@@ -51,6 +51,8 @@ class Policy:
     encrypts: bool = False
     extra_policy: Mapping[str, Any] = field(default_factory=dict)
     extra: Mapping[str, Any] = field(default_factory=dict)
+    volume: int = 1  # the one that new commits go in
+    dropped: int = 0  # the last volume that has been dropped
 
     def __getitem__(self, key: str) -> int:
         return self.limits[key]
@@ -59,7 +61,8 @@ class Policy:
         ring = {RING: self.ring} if self.ring else {}
         encryption = {ENCRYPTION: self.encryption} if self.format > 1 else {}
         policy = {**self.limits, **ring, **self.extra_policy, **encryption}
-        return {"format": self.format, "policy": policy, **self.extra}
+        volumes = {"volume": self.volume, "dropped": self.dropped} if self.volume > 1 else {}
+        return {"format": self.format, **volumes, "policy": policy, **self.extra}
 
     @property
     def sizes(self) -> tuple[int, int]:
@@ -120,4 +123,7 @@ def parse_policy(data: bytes) -> Policy:
     limits = {key: _within(key, section.number(key, limit.default)) for key, limit in LIMITS.items()}
     ring = section.optional(RING, _RING_URL.fullmatch, "a NATS URL")
     encrypts = format > 1 and section.optional(ENCRYPTION, _SWITCH.__contains__, "on or off") == "on"
-    return Policy(limits, ring, format, encrypts, section.rest, fields.rest)
+    volume, dropped = (fields.number("volume", 1), fields.number("dropped", 0)) if format > 1 else (1, 0)
+    if dropped >= volume:
+        raise fields.error("volume", "at least 1, and more than 'dropped'")
+    return Policy(limits, ring, format, encrypts, section.rest, fields.rest, volume, dropped)

@@ -6,14 +6,15 @@
    retired, with no mail accepted. The repairing machine's own changes on our side always count.
 3. Every key is kept, and one that ended on either side is ended.
 4. Of two entries that took one name, ours keeps it and the other is retired with its mail intact.
-5. The format is the higher of the two, and encryption is on if it is on either side.
+5. The format, the volume and the last drop are the higher of the two, and encryption is on if it is on either side.
+   Void or not, a drop stays: its branches may be gone. Its record is ours if we have one.
 """
 
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from . import documents, policy
+from . import documents, drops, policy
 from .changes import LastCommits, retired
 from .entries import Agent, Channel, Entry, Invite, Key, KeyHolder, Machine
 from .files import entry_path, signers_path
@@ -43,6 +44,10 @@ def join(base: State, ours: Side, theirs: Side, repairer: str, last_commits: Las
         sides = [(ours.state, path in ours_void), (theirs.state, path in theirs_void)]
         if path not in ours_changed and (path in theirs_changed or path in ours_void):
             sides.reverse()
+        if volume := drops.volume_of(path):
+            sides = [(ours.state if volume <= ours.state.dropped else theirs.state, False)]
+            if sides[0][0].read(path) is None:
+                continue
         files[path] = next(data for state, _ in sides if (data := state.read(path)) is not None)
         versions = [(state.entries[path], void) for state, void in sides if path in state.entries]
         holders = [(entry, void) for entry, void in versions if isinstance(entry, KeyHolder)]
@@ -53,6 +58,11 @@ def join(base: State, ours: Side, theirs: Side, repairer: str, last_commits: Las
     encrypts = ours.state.policy.encrypts or theirs.state.policy.encrypts
     newest = max(ours.state.format, theirs.state.format)
     chosen = replace(policy.parse_policy(files[policy.PATH]), format=newest, encrypts=encrypts)
+    chosen = replace(
+        chosen,
+        volume=max(ours.state.volume, theirs.state.volume),
+        dropped=max(ours.state.dropped, theirs.state.dropped),
+    )
     if chosen != policy.parse_policy(files[policy.PATH]):
         files[policy.PATH] = documents.dump(chosen.document())
     return _retire_conflicts(State(files).put(*joined), ours.state, last_commits)

@@ -3,13 +3,15 @@
 For everyone, admins included:
 - an entry or a key is never removed, a retired entry never returns, and an ended key stays ended;
 - only the machine that will hold a private key can register it, so nobody signs as someone else;
-- the format never falls, and what an invite grants never changes.
+- the format never falls, and what an invite grants never changes;
+- volumes are rolled and dropped one at a time, and the record of a drop never changes.
 """
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
+from . import drops
 from .entries import Agent, Channel, Entry, Invite, KeyHolder, Machine
 from .errors import RegistryError
 from .files import ALLOWED_SIGNERS, entry_path, signers_path
@@ -33,6 +35,8 @@ def check_first(state: State, public: str) -> None:
     """The first commit holds one admin machine, and is signed by it."""
     _check_consistent(state, state.entries, state.given)
     _check_has_admin(state)
+    if state.volume > 1:
+        raise RegistryError("not_allowed", "A bus begins with its first volume.")
     holder, key = state.keys.get(public, (None, None))
     if list(state.entries.values()) != [holder] or not holder or not key or key.principal != principal(holder):
         raise RegistryError("not_allowed", "The first commit must hold only the machine that signed it.")
@@ -45,6 +49,7 @@ def check_change(before: State, after: State, signer: KeyHolder) -> None:
     _check_consistent(after, _affected(after, changed) if after.format == before.format else after.entries, touched)
     if after.format < before.format:
         raise RegistryError("not_allowed", "The format cannot be lowered.")
+    _check_volumes(before, after, changed)
     for path in changed:
         old, new = before.entries.get(path), after.entries.get(path)
         if old and not new:
@@ -74,6 +79,11 @@ def check_repair(sides: Sequence[State], after: State, signer: KeyHolder, public
     _check_consistent(after, after.entries, after.given)
     if after.format != max(side.format for side in sides):
         raise RegistryError("not_allowed", "A repair must have the highest format of its sides.")
+    if (after.volume, after.dropped) != (max(side.volume for side in sides), max(side.dropped for side in sides)):
+        raise RegistryError("not_allowed", "A repair must have the highest volume and the latest drop of its sides.")
+    for volume in range(1, after.dropped + 1):
+        if not any(side.dropped >= volume and drops.read(side, volume) == drops.read(after, volume) for side in sides):
+            raise RegistryError("not_allowed", f"A repair must keep the record of volume {volume}.")
     for side in sides:
         if not is_admin(side, signer.id, public):
             raise RegistryError("not_allowed", "A repair needs a machine that is an admin on every side.")
@@ -127,6 +137,17 @@ def _affected(state: State, changed: list[str]) -> Iterable[str]:
         tenants: list[Agent | Invite] = [*state.agents_by_name.values(), *state.current_invites.values()]
         entries += [tenant for tenant in tenants if tenant.machine in machines]
     return {entry.path for entry in entries}
+
+
+def _check_volumes(before: State, after: State, changed: list[str]) -> None:
+    if after.volume - before.volume not in (0, 1) or after.dropped - before.dropped not in (0, 1):
+        raise RegistryError("not_allowed", "Volumes are rolled and dropped one at a time, and never go back.")
+    if after.dropped > before.dropped:
+        drops.read(after, after.dropped)
+    for path in changed if after.format > 1 else ():
+        # A hub takes such a file for permission to delete, so none may be there before its drop.
+        if (volume := drops.volume_of(path)) and not before.dropped < volume <= after.dropped:
+            raise RegistryError("not_allowed", f"{path} can be written only by the drop of that volume.")
 
 
 def _check_consistent(state: State, paths: Iterable[str], touched: Iterable[str]) -> None:

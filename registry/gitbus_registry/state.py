@@ -39,6 +39,7 @@ class State:
         self.given = Files.of(files)
         self.policy = policy.parse_policy(files.get(policy.PATH, b""))
         self.format = self.policy.format
+        self.volume, self.dropped = self.policy.volume, self.policy.dropped
         self._fill_tables(like if like and not like.has_clash and like.format == self.format else None)
         if like and self.has_clash:  # which of two entries a table holds must not depend on `like`
             self._fill_tables(None)
@@ -145,6 +146,10 @@ class State:
     def former_machines(self) -> set[str]:
         """The names that machines have had, and none has now."""
         return {machine.name for machine in self.machines.values()} - self.machines_by_name.keys()
+
+    @property
+    def kept_volumes(self) -> range:
+        return range(self.dropped + 1, self.volume + 1)
 
     def is_limited(self, machine_id: str) -> bool:
         return bool(self.format > 1 and (invite := self.invite_of(machine_id)) and invite.limited)

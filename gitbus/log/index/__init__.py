@@ -22,12 +22,14 @@ from . import (
     overview,
     presence,
     redactions,
+    replaced,
     search,
     shares,
     stranded,
     tasks,
     threads,
     unread,
+    volumes,
 )
 from .connection import Index
 from .schema import DatabaseError, delete_index, is_bug, is_damage, is_disk_full

@@ -58,6 +58,12 @@ class Index:
         with self.lock:
             self.db.execute("PRAGMA wal_checkpoint(FULL)")
 
+    def shrink(self) -> None:
+        """Give back the space of deleted rows, so that nothing of them is left in the file or its log."""
+        with self.lock:
+            self.db.execute("VACUUM")
+            self.db.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+
     def revision(self) -> str:
         """Return a value that differs after any change to the index, while this process has it open."""
         with self.lock:

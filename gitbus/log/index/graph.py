@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from gitbus.format import records
 from gitbus.format.message import Message
 
-from . import lists
+from . import lists, replaced
 from .connection import Index
 from .marks import BITS
 from .messages import answerers
@@ -28,13 +28,23 @@ _PARKED_ROWS = """
 """
 
 
-def add_task(index: Index, seq: int, task: Message) -> None:
+def add_task(index: Index, seq: int, task: Message, sender: str) -> None:
     after, priority, not_before = task.schedule
+    after = tuple({next(iter(replaced.successors(index, id, sender)), id) for id in after})
     edges = [(seq, prerequisite, _outlook(index, prerequisite)) for prerequisite in after]
     index.write("INSERT OR REPLACE INTO edges VALUES (?, ?, ?)", *edges)
     blockers = sum(outlook != "done" for *_, outlook in edges)
     row = (seq, task.labels.get("Runtime"), priority, not_before, blockers, task.schedule.can_block)
     index.write("INSERT OR REPLACE INTO tasks VALUES (?, ?, 0, ?, ?, ?, ?)", row)
+
+
+def redirect(index: Index, old: str, new: str, sender: str) -> None:
+    """Make an agent's tasks that came after one of its own come after the task that replaces it."""
+    theirs = "EXISTS (SELECT 1 FROM commits c WHERE c.seq = edges.seq AND sender = ?3)"
+    index.write(
+        f"UPDATE OR IGNORE edges SET prerequisite = ?2 WHERE prerequisite = ?1 AND {theirs}", (old, new, sender)
+    )
+    follow(index, new)
 
 
 def follow(index: Index, task: str) -> None:
@@ -134,7 +144,7 @@ def unlisted_gates(index: Index, human: str, queues: Sequence[str], wall_time: f
         "SELECT seq, cited FROM tasks t INDEXED BY unblocked CROSS JOIN commits USING (seq) "
         "LEFT JOIN claims ON (task, queue, submitter) = (id, branch, sender) "
         "WHERE finished = 0 AND blockers = 0 AND not_before <= ?3 AND NOT parked AND coalesce(state, 'open') = 'open' "
-        "AND +branch IN (SELECT value FROM json_each(?2)) "
+        "AND +channel IN (SELECT value FROM json_each(?2)) "
         "AND NOT EXISTS (SELECT 1 FROM unanswered u WHERE (agent, u.seq) = (?1, t.seq))"
     )
     return index.query(query, (human, json.dumps(queues), wall_time))

@@ -24,31 +24,31 @@ EVERYTHING = Filter()
 
 
 def start_of_last(
-    index: Index, branch: str | None, last: int, only: Filter = EVERYTHING, before: Cursor | None = None
+    index: Index, channel: str | None, last: int, only: Filter = EVERYTHING, before: Cursor | None = None
 ) -> Cursor | None:
     """Return the cursor after which `last` messages remain, or None if there are no more than that."""
-    where, parameters = _where(branch, only, before)
+    where, parameters = _where(channel, only, before)
     query = f"SELECT {ORDER} {_SHOWN} {where} ORDER BY position DESC, clock DESC, id DESC LIMIT 1 OFFSET ?"
     return next(iter(index.query(query, (*parameters, last))), None)
 
 
 def page(
     index: Index,
-    branch: str | None,
+    channel: str | None,
     after: Cursor | None,
     limit: int,
     only: Filter = EVERYTHING,
     before: Cursor | None = None,
 ) -> list[tuple[Row, Cursor]]:
     """Return one page of the transcript, each row with its cursor."""
-    where, parameters = _where(branch, only, before)
+    where, parameters = _where(channel, only, before)
     query = f"SELECT {ORDER}, {COLUMNS} {_SHOWN} {where} AND ({ORDER}) > (?, ?, ?) ORDER BY {ORDER} LIMIT ?"
     return [(Row(*row[3:]), row[:3]) for row in index.query(query, (*parameters, *(after or (-1, 0, "")), limit))]
 
 
-def among(index: Index, ids: Sequence[str], branch: str | None, only: Filter) -> list[Row]:
+def among(index: Index, ids: Sequence[str], channel: str | None, only: Filter) -> list[Row]:
     """Return those of the ids that are verified mail and pass the filter, in the transcript's order."""
-    where, parameters = _where(branch, only, by_branch=False)
+    where, parameters = _where(channel, only, by_channel=False)
     chosen = "id IN (SELECT value FROM json_each(?)) AND +arrival IS NOT NULL"
     query, rows = f"SELECT {ORDER}, {COLUMNS} FROM commits WHERE {chosen} {where}", []
     for start in range(0, len(ids), _IDS_AT_ONCE):
@@ -71,10 +71,10 @@ def arrived_as(index: Index, commit: str, arrival: int) -> bool:
 
 
 def arrivals(
-    index: Index, branch: str | None, after: int, limit: int, only: Filter = EVERYTHING
+    index: Index, channel: str | None, after: int, limit: int, only: Filter = EVERYTHING
 ) -> list[tuple[int, Row]]:
     """Return the messages that arrived after number `after`, each with its number."""
-    where, parameters = _where(branch, only, by_branch=False)
+    where, parameters = _where(channel, only, by_channel=False)
     query = f"SELECT arrival, {COLUMNS} {_SHOWN} {where} AND arrival > ? ORDER BY arrival LIMIT ?"
     return [(row[0], Row(*row[1:])) for row in index.query(query, (*parameters, after, limit))]
 
@@ -112,11 +112,11 @@ def since(index: Index, branch: str, heads: Iterable[str], seen: Iterable[str]) 
 
 
 def _where(
-    branch: str | None, only: Filter, before: Cursor | None = None, by_branch: bool = True
+    channel: str | None, only: Filter, before: Cursor | None = None, by_channel: bool = True
 ) -> tuple[str, list[object]]:
-    """Return a filter's conditions and parameters. `by_branch` lets SQLite use the branch's index."""
+    """Return a filter's conditions and parameters. `by_channel` lets SQLite use the channel's index."""
     conditions = {
-        "branch = ?" if by_branch else "+branch = ?": branch,
+        "channel = ?" if by_channel else "+channel = ?": channel,
         "+sender IN (SELECT value FROM json_each(?))": None if only.senders is None else json.dumps(only.senders),
         "+act = ?": only.act,
         "+date >= ?": only.since,

@@ -5,18 +5,19 @@ import time
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from gitbus.format import order, records
-from gitbus.format.message import EXPECTS_ANSWER, LEAVES_OPEN, Message
+from gitbus.format import branches, order, records
+from gitbus.format.message import EXPECTS_ANSWER, LEAVES_OPEN, Message, Replaced
 from gitbus.format.records import Mark
 from gitbus.trust.judge import Verdict
 from gitbus.trust.leases import OPEN
 
-from . import graph, lists, presence, redactions, shares, threads
+from . import graph, lists, presence, redactions, replaced, shares, threads, volumes
 from .commits import short_key
 from .connection import Index
 from .leases import follow_claim
 from .marks import BITS
 from .messages import COLUMNS, SEALED_DIGEST, Row, answerers
+from .schema import TABLES_BY_SEQ
 
 _COMMIT = f"INSERT OR REPLACE INTO commits VALUES ({', '.join('?' * 21)})"
 _UNREAD = "INSERT INTO unread VALUES (?, ?, ?, ?)"
@@ -24,11 +25,11 @@ _PARKED = "INSERT INTO parked VALUES (?, ?, ?, ?)"
 _UNANSWERED = "INSERT INTO unanswered VALUES (?, ?)"
 _REAL_KEY = "INSERT OR REPLACE INTO real_keys VALUES (?, ?, ?, ?)"
 _MARK = "INSERT INTO marks VALUES (?1, ?2, ?3) ON CONFLICT DO UPDATE SET bits = bits | ?3"
-_EARLY_MARK = "INSERT OR IGNORE INTO early_marks VALUES (?, ?, ?, ?)"
+_EARLY_MARK = "INSERT OR IGNORE INTO early_marks VALUES (?, ?, ?, ?, ?)"
 _LAST_READ = "INSERT INTO last_read VALUES (?1, ?2) ON CONFLICT DO UPDATE SET date = max(date, ?2)"
 _PRESENCE = (
     "INSERT INTO presence VALUES (?1, ?2, ?3, ?4, ?5) "
-    "ON CONFLICT DO UPDATE SET position = ?2, report = ?3, date = ?4, signer = ?5 WHERE ?2 >= position"
+    "ON CONFLICT DO UPDATE SET volume = ?2, report = ?3, date = ?4, signer = ?5 WHERE ?2 >= volume"
 )
 _ON_MARK = {
     records.READ: "DELETE FROM unread WHERE agent = ? AND seq = ?",
@@ -40,6 +41,7 @@ _LAST_ARRIVAL = (
     "SELECT max(n) FROM (SELECT max(arrival) AS n FROM commits WHERE arrival IS NOT NULL "
     "UNION ALL SELECT value FROM meta WHERE name = 'arrival')"
 )
+_LAST_SEQ = "SELECT max(n) FROM (SELECT max(seq) AS n FROM commits UNION ALL SELECT value FROM meta WHERE name = 'seq')"
 _AGENT_AND_MESSAGE = "agent = ? AND seq IN (SELECT seq FROM commits WHERE id = ?)"
 _OPEN_AGAIN = (
     "INSERT OR IGNORE INTO unanswered SELECT ?1, seq FROM commits WHERE id = ?2 AND sender != ?1 "
@@ -50,9 +52,9 @@ _CAME_FIRST = (
     "SELECT 1 FROM commits WHERE cause = ?1 UNION ALL SELECT 1 FROM early_marks WHERE message = ?1 "
     "UNION ALL SELECT 1 FROM redactions WHERE message = ?1"
 )
-_SAME_KEY = "key = ? AND sender = ? AND branch = ? AND arrival NOT NULL"
+_SAME_KEY = "key = ? AND sender = ? AND channel = ? AND arrival NOT NULL AND volume > ?"
 _WITH_KEY = f"SELECT digest, clock, seq, {COLUMNS} FROM commits WHERE {_SAME_KEY}"
-_SAME_REAL_KEY = "seq IN (SELECT seq FROM real_keys WHERE key = ? AND sender = ? AND branch = ?)"
+_SAME_REAL_KEY = "seq IN (SELECT seq FROM real_keys WHERE key = ? AND sender = ? AND channel = ?)"
 _WITH_REAL_KEY = f"SELECT digest, clock, seq, {COLUMNS} FROM commits WHERE {_SAME_REAL_KEY}"
 _NO_MESSAGE = (None,) * 11
 
@@ -63,8 +65,9 @@ class Indexer:
     New rows are kept back until a query needs them, because SQLite inserts many at once faster.
     """
 
-    def __init__(self, index: Index, descends: Callable[[str, str], bool]) -> None:
-        """`descends` tells whether one registry commit is, or follows, another."""
+    def __init__(self, index: Index, descends: Callable[[str, str], bool], dropped: int = 0) -> None:
+        """`descends` tells whether one registry commit is, or follows, another. `dropped` is the last such volume."""
+        self._dropped = dropped
         self._descends = descends
         self.recipients: set[str] = set()  # the agents that have new mail
         self.any_held = False
@@ -73,14 +76,14 @@ class Indexer:
         self._index = index
         self._db = index.db
         self._waiting: dict[str, list[tuple[Any, ...]]] = {statement: [] for statement in _IN_ORDER}
-        self._marked: dict[str, tuple[int, str, str | None, str]] = {}
+        self._marked: dict[str, tuple[int, str, str | None, str, int]] = {}
         self._waiting_keys: set[tuple[str, str, str]] = set()
         self._causes: set[str | None] = set()
         self._positions: dict[tuple[str, str], int] = {}
         self._reorder_from: list[int] = []
         self._to_list: set[int] = set()  # the seqs of messages whose lists may have changed
-        self._replied_in: set[tuple[str, str]] = set()  # (branch, thread) where the latest reply may have changed
-        last = f"SELECT (SELECT max(seq) FROM commits), ({_LAST_ARRIVAL})"
+        self._replied_in: set[tuple[str, str]] = set()  # (channel, thread) where the latest reply may have changed
+        last = f"SELECT ({_LAST_SEQ}), ({_LAST_ARRIVAL})"
         self._seq, self._arrival = (found or 0 for found in self._db.execute(last).fetchone())
 
     @property
@@ -94,7 +97,7 @@ class Indexer:
         return self._index
 
     def with_key(self, message: Message, sender: str) -> tuple[str, Row] | None:
-        """Return the digest and row of what this sender has already stored under the same key on the same branch."""
+        """Return the digest and row of what this sender has already stored under the same key on the same channel."""
         found = self._same_key(message, sender)
         if message.has_telling_key and not found:
             found = self._current.execute(_WITH_REAL_KEY, (message.key, sender, message.channel)).fetchall()
@@ -102,7 +105,8 @@ class Indexer:
 
     def _same_key(self, message: Message, sender: str) -> list[Any]:
         scope = (message.key, sender, message.channel)
-        return (self._current if scope in self._waiting_keys else self._db).execute(_WITH_KEY, scope).fetchall()
+        db = self._current if scope in self._waiting_keys else self._db
+        return db.execute(_WITH_KEY, (*scope, self._dropped)).fetchall()
 
     def add(self, branch: str, verdict: Verdict, synced: bool, fresh: bool = False, seq: int | None = None) -> None:
         """Add a commit whose parents are indexed.
@@ -111,25 +115,28 @@ class Indexer:
         pending.
         """
         message, sender, routing = verdict.message, verdict.sender, verdict.routing
-        cause = message.in_reply_to if message else None
-        position = self._position(branch, verdict.parents, cause, message.clock if message else None)
-        self._positions[branch, verdict.id] = position
         if seq is None:
             seq = self._seq = self._seq + 1
         else:
             self._reorder_from.append(seq)
+        cause = message.in_reply_to if message else None
+        if cause and message and message.cause_volume:
+            cause = replaced.cause_of(self._index, seq, Replaced(cause, message.cause_volume))
+        position = self._position(branch, verdict.parents, cause, message.clock if message else None)
+        self._positions[branch, verdict.id] = position
         signer = verdict.public and short_key(verdict.public)
         place = (seq, verdict.id, branch, " ".join(verdict.parents), position)
         row = (*place, int(synced), verdict.reason, verdict.awaits, signer, verdict.date)
         if not (message and sender and routing):
             self._waiting[_COMMIT].append(row + _NO_MESSAGE)
-            self._add_marks(verdict.marks, verdict.cited)
+            volume, channel = branches.split(branch)
+            self._add_marks(verdict.marks, verdict.cited, volume)
             readers = {mark.agent for mark in verdict.marks if mark.mark == records.READ}
             self._waiting[_LAST_READ] += [(agent, verdict.date) for agent in readers]
             if verdict.presence is not None:
                 report = presence.stored(verdict.presence)
-                self._waiting[_PRESENCE].append((branch, position, report, verdict.date, signer))
-                presence.add_totals(self._index, verdict.reporter, position, verdict.presence)
+                self._waiting[_PRESENCE].append((channel, volume, report, verdict.date, signer))
+                presence.add_totals(self._index, verdict.reporter, volume, verdict.presence)
             if verdict.redaction:
                 redactions.add(self.index, verdict.id, verdict.redaction, verdict.cited, verdict.date)
                 self.any_redacted |= redactions.apply(self.index, verdict.redaction.message, self._descends)
@@ -144,9 +151,9 @@ class Indexer:
         handling = (cause, message.thread, int(message.urgent), held, verdict.cited)
         self._waiting[_COMMIT].append(row + identity + handling)
         if shown:
-            self._waiting_keys.add((message.key, sender.id, branch))
+            self._waiting_keys.add((message.key, sender.id, message.channel))
             if verdict.real_key:
-                self._db.execute(_REAL_KEY, (seq, verdict.real_key, sender.id, branch))
+                self._db.execute(_REAL_KEY, (seq, verdict.real_key, sender.id, message.channel))
             for recipient in routing.recipients:
                 if recipient.id in verdict.unreadable_by:
                     self._note_unreadable(seq, recipient.id, marked=False)
@@ -163,7 +170,7 @@ class Indexer:
                 self._db.execute("INSERT OR REPLACE INTO shares VALUES (?, ?)", (seq, kind))
             if message.is_task:
                 self.any_tasks = True
-                graph.add_task(self.index, seq, message)
+                graph.add_task(self.index, seq, message, sender.id)
                 follow_claim(self.index, verdict.id)
             elif cause and message.labels.get("Task") == OPEN:  # it may have been claimed again already
                 follow_claim(self.index, cause)
@@ -173,10 +180,31 @@ class Indexer:
             if held or message.urgent or message.is_task or message.act in EXPECTS_ANSWER:
                 self._to_list.add(seq)
             if message.thread:
-                self._replied_in.add((branch, message.thread))
+                self._replied_in.add((message.channel, message.thread))
             self.any_held |= bool(held)
+        if message.replaces and shown:
+            self._take_over(message.replaces, verdict.id, sender.id, position)
         if not fresh:
-            self._apply_what_came_first(verdict.id, position)
+            self._apply_what_came_first(verdict.id, position, message.volume)
+
+    def drop_volumes(self, last: int) -> None:
+        """Remove all that came from the volumes up to this one."""
+        # Watchers and chores may have seen these numbers, so no later commit may take them.
+        numbers = [("arrival", self._arrival), ("seq", self._seq)]
+        self._current.executemany("INSERT OR REPLACE INTO meta VALUES (?, ?)", numbers)
+        volumes.delete(self.index, last)
+        self._marked.clear()
+        self.any_redacted = True
+
+    def _take_over(self, old: Replaced, message: str, sender: str, position: int) -> None:
+        """Give a message the replies, marks and dependent tasks of the one that it replaces."""
+        if replaced.add(self.index, old, message, sender):
+            self._causes.add(message)
+            self._apply_what_came_first(message, position, 0)
+            self._list_again(message)
+        graph.redirect(self.index, old.id, message, sender)
+        for mark, agent in self.index.query("SELECT mark, agent FROM early_marks WHERE message = ?", (old.id,)):
+            self._add_marks([Mark(mark, agent, message)], None, 0)
 
     def forget(self, branch: str, commit: str) -> None:
         """Remove a commit that has been withdrawn."""
@@ -186,6 +214,8 @@ class Indexer:
         self._current.execute("INSERT OR REPLACE INTO meta VALUES ('arrival', ?)", (self._arrival,))
         self._hide(seq)
         redactions.forget(self.index, commit)
+        self._current.execute("DELETE FROM replaced WHERE new = ?", (commit,))
+        self._current.execute("DELETE FROM far_replies WHERE seq = ?", (seq,))
         self._current.execute("DELETE FROM commits WHERE seq = ?", (seq,))
         if cause and sender not in answerers(self.index, cause):  # what it answered is open again
             self._current.execute(_OPEN_AGAIN, (sender, cause))
@@ -220,23 +250,13 @@ class Indexer:
 
     def _note_reply(self, seq: int) -> None:
         """Note that a commit has gone or moved, which matters to its thread if it is a reply."""
-        query = "SELECT branch, thread FROM commits WHERE seq = ? AND +thread IS NOT NULL"
+        query = "SELECT channel, thread FROM commits WHERE seq = ? AND +thread IS NOT NULL"
         self._replied_in.update(self._current.execute(query, (seq,)))
 
     def _hide(self, seq: int) -> None:
         self._note_reply(seq)
         self._current.execute("UPDATE commits SET arrival = NULL, held = NULL WHERE seq = ?", (seq,))
-        for table in (
-            "unread",
-            "unanswered",
-            "unreadable",
-            "real_keys",
-            "shares",
-            "tasks",
-            "edges",
-            "parked",
-            "listed",
-        ):
+        for table in TABLES_BY_SEQ:
             self._current.execute(f"DELETE FROM {table} WHERE seq = ?", (seq,))
         graph.follow(self.index, self._db.execute("SELECT id FROM commits WHERE seq = ?", (seq,)).fetchone()[0])
 
@@ -287,8 +307,8 @@ class Indexer:
                 self._positions[branch, parent] = self._db.execute(query, (parent, branch)).fetchone()[0]
             earlier.append(self._positions[branch, parent])
         if cause:
-            query = "SELECT position FROM commits WHERE id = ? AND clock IS NOT NULL"
-            earlier += self._current.execute(query, (cause,)).fetchone() or ()
+            query = "SELECT position FROM commits WHERE id = ? AND clock IS NOT NULL AND volume = ?"
+            earlier += self._current.execute(query, (cause, branches.split(branch)[0])).fetchone() or ()
         return order.position(clock, earlier)
 
     def _is_first_copy(self, commit: str, message: Message, sender: str, digest: str) -> bool:
@@ -303,7 +323,7 @@ class Indexer:
                 self._hide(seq)
         return True
 
-    def _apply_what_came_first(self, message: str, position: int) -> None:
+    def _apply_what_came_first(self, message: str, position: int, volume: int) -> None:
         """Apply the replies, marks and redactions that arrived before their message."""
         if message not in self._causes and not self._db.execute(_CAME_FIRST, (message,)).fetchone():
             return
@@ -314,27 +334,34 @@ class Indexer:
             if answers:
                 self._current.execute(f"DELETE FROM unanswered WHERE {_AGENT_AND_MESSAGE}", (sender, message))
         self.any_redacted |= redactions.apply(self.index, message, self._descends)
-        early = self.index.query("SELECT mark, agent, cited FROM early_marks WHERE message = ?", (message,))
-        for mark, agent, cited in early:
-            self._add_marks([Mark(mark, agent, message)], cited)
+        early = self.index.query("SELECT mark, agent, cited, volume FROM early_marks WHERE message = ?", (message,))
+        for mark, agent, cited, its_volume in early:
+            self._add_marks([Mark(mark, agent, message)], cited, its_volume)
         if early:
-            self._current.execute("DELETE FROM early_marks WHERE message = ?", (message,))
+            self._current.execute("DELETE FROM early_marks WHERE message = ? AND volume <= ?", (message, volume))
 
-    def _add_marks(self, marks: Iterable[Mark], cited: str) -> None:
-        """Record marks, or keep them until their message arrives. In a large group this is most of the work."""
+    def _add_marks(self, marks: Iterable[Mark], cited: str | None, volume: int) -> None:
+        """Record marks, or keep them until their message arrives. In a large group this is most of the work.
+
+        `cited` and `volume` are those of their receipt. They are None and 0 for marks that a replacement inherits.
+        """
         for mark, agent, message in marks:
             if mark not in BITS:
                 continue
             if message not in self._marked:
-                query = "SELECT seq, cited, held, digest FROM commits WHERE id = ? AND cited NOT NULL"
+                query = "SELECT seq, cited, held, digest, volume FROM commits WHERE id = ? AND cited NOT NULL"
                 db = self._current if self._waiting[_COMMIT] else self._db
                 if not (row := db.execute(query, (message,)).fetchone()):
-                    db.execute(_EARLY_MARK, (message, mark, agent, cited))
+                    db.execute(_EARLY_MARK, (message, mark, agent, cited, volume))
+                    for new in replaced.successors(self._index, message) if self._dropped else ():
+                        self._add_marks([Mark(mark, agent, new)], None, 0)
                     continue
                 self._marked[message] = row
-            seq, sent_under, held, digest = self._marked[message]
+            seq, sent_under, held, digest, its_volume = self._marked[message]
+            if volume > its_volume:
+                self._db.execute(_EARLY_MARK, (message, mark, agent, cited, volume))
             # Otherwise a machine that an agent has left could hide its new mail, by citing a state from before.
-            if not self._descends(cited, sent_under):
+            if cited and not self._descends(cited, sent_under):
                 continue
             if mark == records.UNREADABLE:
                 if digest != SEALED_DIGEST or not self._is_waiting_for(agent, seq):

@@ -16,7 +16,7 @@ _TASK = "task = ? AND queue = ? AND submitter = ?"
 _RUNNING = "state IN ('open', 'claimed')"
 # The messages that said a task was free again. The key of each is the ledger commit that it tells of.
 _OLD_CALLS = (
-    "SELECT seq FROM commits c INDEXED BY by_cause WHERE cause = ? AND branch = ? AND act = 'inform' AND key != ? "
+    "SELECT seq FROM commits c INDEXED BY by_cause WHERE cause = ? AND channel = ? AND act = 'inform' AND key != ? "
     "AND EXISTS (SELECT 1 FROM lease_commits WHERE id = c.key)"
 )
 # This steps from agent to agent, since an index by message would slow every send.
@@ -38,22 +38,33 @@ class PathLease(NamedTuple):
     id: str
 
 
-def has_commit(index: Index, commit: str) -> bool:
-    return bool(index.query("SELECT 1 FROM lease_commits WHERE id = ?", (commit,)))
+def has_commit(index: Index, commit: str, branch: str | None = None) -> bool:
+    return bool(
+        index.query("SELECT 1 FROM lease_commits WHERE id = ?1 AND (?2 IS NULL OR branch = ?2)", (commit, branch))
+    )
+
+
+def closed(index: Index) -> frozenset[str]:
+    """Return the ledgers that take no more path leases."""
+    return frozenset(branch for (branch,) in index.query("SELECT branch FROM closed_ledgers"))
+
+
+def close(index: Index, branch: str) -> None:
+    index.write("INSERT OR IGNORE INTO closed_ledgers VALUES (?)", (branch,))
 
 
 def is_valid(index: Index, commit: str) -> bool:
     return bool(index.query("SELECT 1 FROM lease_commits WHERE id = ? AND +reason IS NULL", (commit,)))
 
 
-def pending(index: Index) -> list[tuple[str, str]]:
-    """Return (id, reason) for each commit whose verdict may change when another arrives."""
-    return index.query("SELECT id, reason FROM lease_commits WHERE reason IS NOT NULL AND awaits IS NOT NULL")
+def pending(index: Index) -> list[tuple[str, str, str]]:
+    """Return (branch, id, reason) for each commit whose verdict may change when another arrives."""
+    return index.query("SELECT branch, id, reason FROM lease_commits WHERE reason IS NOT NULL AND awaits IS NOT NULL")
 
 
-def add_commit(index: Index, judged: Judged, reason: str | None, unannounced: bool) -> None:
-    row = (judged.id, reason, judged.awaits, judged.public and short_key(judged.public), unannounced)
-    index.write("INSERT INTO lease_commits VALUES (NULL, ?, ?, ?, ?, ?)", row)
+def add_commit(index: Index, branch: str, judged: Judged, reason: str | None, unannounced: bool) -> None:
+    row = (judged.id, branch, reason, judged.awaits, judged.public and short_key(judged.public), unannounced)
+    index.write("INSERT INTO lease_commits VALUES (NULL, ?, ?, ?, ?, ?, ?)", row)
 
 
 def unannounced(index: Index) -> list[str]:
@@ -66,8 +77,8 @@ def mark_announced(index: Index, commit: str) -> None:
 
 
 def clear(index: Index) -> None:
-    """Forget the whole ledger, before it is read again."""
-    for table in ("lease_commits", "claims", "paths"):
+    """Forget every ledger, before they are read again."""
+    for table in ("lease_commits", "claims", "paths", "closed_ledgers"):
         index.write(f"DELETE FROM {table}", ())
     index.write("UPDATE tasks SET finished = 0", ())
     graph.follow_all(index)
@@ -76,12 +87,12 @@ def clear(index: Index) -> None:
 
 def standing(index: Index, change: Change) -> Standing:
     """Return what the ledger has made so far of the task that a change is about."""
-    found = index.query(f"SELECT state, holder, claim, attempts, last FROM claims WHERE {_TASK}", change.about)
+    found = index.query(f"SELECT state, holder, claim, attempts, last FROM claims WHERE {_TASK}", change.task_key)
     return Standing(*found[0]) if found else Standing()
 
 
 def save_standing(index: Index, change: Change, after: Standing, deadline: float, now: float) -> None:
-    task = change.about
+    task = change.task_key
     index.write("INSERT OR IGNORE INTO claims (task, queue, submitter) VALUES (?, ?, ?)", task)
     columns = "state = ?, holder = ?, claim = ?, attempts = ?, last = ?"
     index.write(f"UPDATE claims SET {columns} WHERE {_TASK}", (*after, *task))
@@ -110,7 +121,7 @@ def follow_claim(index: Index, task: str) -> None:
     that stays unread only until the task's next change.
     """
     query = (
-        "SELECT seq, queue, state, holder, last FROM claims CROSS JOIN commits "
+        "SELECT seq, channel, state, holder, last FROM claims CROSS JOIN commits "
         "ON (id, branch, sender) = (task, queue, submitter) CROSS JOIN tasks USING (seq) WHERE task = ?"
     )
     for seq, queue, state, holder, last in index.query(query, (task,)):

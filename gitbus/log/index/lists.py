@@ -23,7 +23,7 @@ SETTLES = (
 )
 IS_REDACTED = (
     "EXISTS (SELECT 1 FROM redacted r "
-    "WHERE (r.key, r.sender, r.branch, r.digest) = (c.key, c.sender, c.branch, c.digest))"
+    "WHERE (r.key, r.sender, r.channel, r.digest) = (c.key, c.sender, c.channel, c.digest))"
 )
 OPEN = f"held IS NULL AND NOT EXISTS (SELECT 1 FROM commits r WHERE {SETTLES}) AND NOT {IS_REDACTED}"
 _MESSAGES = f"""

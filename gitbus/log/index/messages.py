@@ -1,14 +1,16 @@
 """Finds verified messages by id, by key and by thread."""
 
+import json
 from typing import NamedTuple
 
 from gitbus.format.message import LEAVES_OPEN
 
+from . import replaced
 from .connection import Index
 
 COLUMNS = "id, sender, date, synced, held"
 ORDER = "position, clock, id"  # the transcript's, which is the same on every machine
-# Sealed messages with one sender, branch and key are one message, since not every machine can compare their contents.
+# Sealed messages with one sender, channel and key are one message, since not every machine can compare their contents.
 SEALED_DIGEST = "sealed"
 
 
@@ -32,7 +34,7 @@ def with_id_prefix(index: Index, prefix: str) -> list[Row]:
 
 
 def with_key(index: Index, key: str, sender: str) -> list[Row]:
-    """Return what an agent has sent under a key, on any branch."""
+    """Return what an agent has sent under a key, on any channel."""
     return _rows(index, _keyed("key = ?1 AND sender = ?2"), key, sender)
 
 
@@ -43,15 +45,15 @@ def keyed_in(index: Index, thread: str, key: str | None) -> Row | None:
     )
 
 
-def ids_with_key(index: Index, key: str, branch: str) -> list[str]:
-    """Return what anyone has sent under a key on one branch."""
-    return [row.id for row in _rows(index, _keyed("key = ?1 AND branch = ?2"), key, branch)]
+def ids_with_key(index: Index, key: str, channel: str) -> list[str]:
+    """Return what anyone has sent under a key on one channel."""
+    return [row.id for row in _rows(index, _keyed("key = ?1 AND channel = ?2"), key, channel)]
 
 
-def first_with_key_prefix(index: Index, prefix: str, branch: str | None = None) -> str | None:
+def first_with_key_prefix(index: Index, prefix: str, channel: str | None = None) -> str | None:
     # No character sorts after U+10FFFF.
-    within = "key >= ?1 AND key < ?1 || char(1114111) AND (?2 IS NULL OR branch = ?2)"
-    found = index.query(f"SELECT id FROM commits WHERE {_keyed(within)} ORDER BY position LIMIT 1", (prefix, branch))
+    within = "key >= ?1 AND key < ?1 || char(1114111) AND (?2 IS NULL OR channel = ?2)"
+    found = index.query(f"SELECT id FROM commits WHERE {_keyed(within)} ORDER BY position LIMIT 1", (prefix, channel))
     return found[0][0] if found else None
 
 
@@ -62,7 +64,10 @@ def key_of(index: Index, commit: str) -> str | None:
 
 
 def thread(index: Index, first: str) -> list[Row]:
-    return _rows(index, f"(id = ?1 OR thread = ?1) AND +arrival IS NOT NULL ORDER BY {ORDER}", first)
+    """Return a thread's messages. If its first was replaced, replies may know it by either id."""
+    ids = json.dumps(replaced.ids_of(index, first))
+    among = "IN (SELECT value FROM json_each(?1))"
+    return _rows(index, f"(id {among} OR thread {among}) AND +arrival IS NOT NULL ORDER BY {ORDER}", ids)
 
 
 def answers(index: Index, request: Row) -> list[Row]:
@@ -92,13 +97,13 @@ def last_heard(index: Index, thread: str, agent: str, inbox: str) -> str | None:
     """Return a thread's latest message that came to an agent's inbox, or that another agent sent to a group."""
     query = (
         "SELECT id FROM commits WHERE (id = ?1 OR thread = ?1) AND +arrival IS NOT NULL AND +held IS NULL "
-        "AND (+branch = ?2 OR (+branch LIKE 'channel/%' AND sender != ?3)) ORDER BY position DESC LIMIT 1"
+        "AND (+channel = ?2 OR (+channel LIKE 'channel/%' AND sender != ?3)) ORDER BY position DESC LIMIT 1"
     )
     return next((commit for (commit,) in index.query(query, (thread, inbox, agent))), None)
 
 
 def _keyed(condition: str) -> str:
-    """Return SQL for the messages whose public or real key meets a condition on key, sender and branch."""
+    """Return SQL for the messages whose public or real key meets a condition on key, sender and channel."""
     public = f"SELECT seq FROM commits INDEXED BY by_key WHERE arrival IS NOT NULL AND {condition}"
     return f"seq IN ({public} UNION ALL SELECT seq FROM real_keys WHERE {condition})"
 

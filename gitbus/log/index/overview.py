@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from gitbus.api.overview import DoubtedCommit
 from gitbus.format import records
-from gitbus.format.branches import LEASES, REGISTRY
+from gitbus.format.branches import REGISTRY
 from gitbus.trust.ledger import Record
 from gitbus_registry.entries import Agent
 
@@ -33,21 +33,21 @@ def wake_has_failed(index: Index, agent: Agent) -> bool:
     return bool(index.query(f"SELECT 1 FROM commits c WHERE seq IN ({oldest}) AND {failed} LIMIT 1", (agent.id,)))
 
 
-def unverified(index: Index, branch: str | None, before: int | None, limit: int) -> list[DoubtedCommit]:
+def unverified(index: Index, channel: str | None, before: int | None, limit: int) -> list[DoubtedCommit]:
     """Return quarantined and pending commits on channels, newest first."""
     query = (
         "SELECT seq, id, branch, reason, awaits IS NOT NULL FROM commits INDEXED BY doubted "
-        "WHERE reason IS NOT NULL AND (?1 IS NULL OR branch = ?1) AND seq < ?2 ORDER BY seq DESC LIMIT ?3"
+        "WHERE reason IS NOT NULL AND (?1 IS NULL OR channel = ?1) AND seq < ?2 ORDER BY seq DESC LIMIT ?3"
     )
-    return [_doubted(*row) for row in index.query(query, (branch, before or _END, limit))]
+    return [_doubted(*row) for row in index.query(query, (channel, before or _END, limit))]
 
 
 def unverified_in_ledgers(index: Index, registry_records: Mapping[str, Record], limit: int) -> list[DoubtedCommit]:
     """Return the latest invalid commits of the registry, then those of `leases`."""
     judged = reversed(list(registry_records.items()))
     registry = [(0, commit, REGISTRY, record.reason, False) for commit, record in judged if record.reason]
-    query = "SELECT 0, id, ?, reason, awaits IS NOT NULL FROM lease_commits WHERE reason IS NOT NULL"
-    leases = index.query(f"{query} ORDER BY seq DESC LIMIT ?", (LEASES, limit))
+    query = "SELECT 0, id, branch, reason, awaits IS NOT NULL FROM lease_commits WHERE reason IS NOT NULL"
+    leases = index.query(f"{query} ORDER BY seq DESC LIMIT ?", (limit,))
     return [_doubted(*row) for row in registry[:limit] + leases]
 
 

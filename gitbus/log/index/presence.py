@@ -16,12 +16,12 @@ def stored(report: Presence) -> str:
     return json.dumps([report.runtimes, dict(report.agents), dict(report.branches), report.reads_format, *details])
 
 
-def add_totals(index: Index, machine: str, position: int, report: Presence) -> None:
+def add_totals(index: Index, machine: str, volume: int, report: Presence) -> None:
     statement = (
         "INSERT INTO usage VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10) ON CONFLICT "
-        "DO UPDATE SET position = ?6, input = ?7, cached = ?8, output = ?9, cost = ?10 WHERE ?6 >= position"
+        "DO UPDATE SET volume = ?6, input = ?7, cached = ?8, output = ?9, cost = ?10 WHERE ?6 >= volume"
     )
-    index.write(statement, *((*key, machine, position, *tally) for key, tally in report.totals.items()))
+    index.write(statement, *((*key, machine, volume, *tally) for key, tally in report.totals.items()))
 
 
 def totals(index: Index, since_day: str, but_machine: str) -> list[tuple[Key, Tally]]:
@@ -32,7 +32,7 @@ def totals(index: Index, since_day: str, but_machine: str) -> list[tuple[Key, Ta
 
 def report_of(index: Index, machine: str) -> tuple[Presence, int | None]:
     """Return a machine's last report and its date, or an empty report and None."""
-    for report, date in index.query("SELECT report, date FROM presence WHERE branch = ?", (f"receipts/{machine}",)):
+    for report, date in index.query("SELECT report, date FROM presence WHERE channel = ?", (f"receipts/{machine}",)):
         runtimes, agents, branches, reads_format, doing, installed = json.loads(report)
         activities = {agent: Activity(*fields) for agent, fields in doing.items()}
         programs = {name: Program(version, tuple(modes)) for name, (version, modes) in installed.items()}
@@ -42,15 +42,18 @@ def report_of(index: Index, machine: str) -> tuple[Presence, int | None]:
 
 def own_report(index: Index, machine: Machine) -> Presence:
     """Return a machine's last report, or an empty one if that was made by an earlier machine of its name."""
-    signers = index.query("SELECT signer FROM presence WHERE branch = ?", (f"receipts/{machine.name}",))
+    signers = index.query("SELECT signer FROM presence WHERE channel = ?", (f"receipts/{machine.name}",))
     is_its_own = any((short_key(key.public),) in signers for key in machine.keys)
     return report_of(index, machine.name)[0] if is_its_own else Presence((), {})
 
 
 def last_heard(index: Index, machine: str) -> int | None:
     """Return the date of a machine's last receipt or report."""
-    query = "SELECT date FROM branches b JOIN commits c ON (c.id, c.branch) = (substr(heads, 1, 40), b.branch) "
-    return next((date for (date,) in index.query(f"{query} WHERE b.branch = ?", (f"receipts/{machine}",))), None)
+    query = (
+        "SELECT date FROM branches b CROSS JOIN commits c ON (c.id, c.branch) = (substr(heads, 1, 40), b.branch) "
+        "WHERE b.branch = ?1 OR (b.branch GLOB 'v*' AND b.branch GLOB '*/' || ?1) ORDER BY volume DESC LIMIT 1"
+    )
+    return next((date for (date,) in index.query(query, (f"receipts/{machine}",))), None)
 
 
 def last_read(index: Index, agent: str) -> int | None:

@@ -25,12 +25,12 @@ def apply(index: Index, message: str, descends: Callable[[str, str], bool]) -> b
     As with marks, one that cites a state from before the message does not count, or a former admin could hide new mail.
     """
     query = (
-        "SELECT r.cited, c.cited, c.key, c.sender, c.branch, c.digest, r.id, r.date, r.message "
+        "SELECT r.cited, c.cited, c.key, c.sender, c.channel, c.digest, r.id, r.date, r.message "
         "FROM redactions r CROSS JOIN commits c ON c.id = r.message AND c.sender = r.sender WHERE r.message = ?"
     )
     rows = [row for cited, sent_under, *row in index.query(query, (message,)) if descends(cited, sent_under)]
     index.write("INSERT OR IGNORE INTO redacted VALUES (?, ?, ?, ?, ?, ?, ?)", *rows)
-    shown = "SELECT seq FROM commits WHERE key = ? AND sender = ? AND branch = ? AND arrival IS NOT NULL"
+    shown = "SELECT seq FROM commits WHERE key = ? AND sender = ? AND channel = ? AND arrival IS NOT NULL"
     lists.refresh(index, {seq for row in rows for (seq,) in index.query(shown, row[:3])})
     graph.follow(index, message)
     return bool(rows)
@@ -44,7 +44,7 @@ def forget(index: Index, message: str) -> None:
 def of_message(index: Index, message: str) -> str | None:
     """Return the commit of the first redaction that covers a message, or the pinned one of which it is a copy."""
     original = f"SELECT cause FROM commits CROSS JOIN shares USING (seq) WHERE id = ?1 AND kind = '{PIN_COPY}'"
-    source = "commits CROSS JOIN redacted r USING (key, sender, branch, digest)"
+    source = "commits CROSS JOIN redacted r USING (key, sender, channel, digest)"
     query = f"SELECT redaction FROM {source} WHERE id IN (?1, ({original})) {_FIRST}"
     return next((commit for (commit,) in index.query(query, (message,))), None)
 
@@ -58,7 +58,7 @@ def of_key(index: Index, key: str, sender: str) -> str | None:
 def messages(index: Index) -> dict[str, str]:
     """Return the sender of each redacted message, by its id."""
     query = (
-        "SELECT id, sender FROM redacted CROSS JOIN commits USING (key, sender, branch, digest) WHERE arrival NOT NULL"
+        "SELECT id, sender FROM redacted CROSS JOIN commits USING (key, sender, channel, digest) WHERE arrival NOT NULL"
     )
     return dict(index.query(query))
 

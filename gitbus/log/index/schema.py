@@ -10,7 +10,7 @@ from gitbus.store import durable
 from gitbus.trust.leases import task_state
 
 DatabaseError = sqlite3.Error
-_VERSION = 9
+_VERSION = 10
 _SCHEMA = """
 CREATE TABLE meta (name TEXT PRIMARY KEY, value) WITHOUT ROWID;
 -- heads: the commits that have no child yet. ref: the branch's tip, a merge of them if there are several.
@@ -24,12 +24,15 @@ CREATE TABLE commits (
     -- Valid messages only. arrival is NULL for the second copy of one key.
     arrival INTEGER, clock INTEGER, sender TEXT, key TEXT, digest TEXT, act TEXT,
     cause TEXT, thread TEXT, urgent INTEGER, held TEXT, cited TEXT,
+    -- The two parts of the branch's name. A commit's parents are on its branch, but users see only channels.
+    volume INTEGER AS (iif(branch GLOB 'v*', CAST(substr(branch, 2) AS INTEGER), 1)),
+    channel TEXT AS (iif(branch GLOB 'v*', substr(branch, instr(branch, '/') + 1), branch)),
     UNIQUE (id, branch)
 );
 CREATE INDEX by_arrival ON commits (arrival) WHERE arrival IS NOT NULL;
 CREATE INDEX by_order ON commits (position) WHERE arrival IS NOT NULL;
-CREATE INDEX by_branch ON commits (branch, position) WHERE arrival IS NOT NULL;
-CREATE INDEX by_key ON commits (key, sender, branch) WHERE arrival IS NOT NULL;
+CREATE INDEX by_channel ON commits (channel, position) WHERE arrival IS NOT NULL;
+CREATE INDEX by_key ON commits (key, sender, channel) WHERE arrival IS NOT NULL;
 CREATE INDEX by_cause ON commits (cause) WHERE cause IS NOT NULL;
 CREATE INDEX by_thread ON commits (thread, position) WHERE thread IS NOT NULL;
 CREATE INDEX openers ON commits (position) WHERE arrival IS NOT NULL AND thread IS NULL;
@@ -37,15 +40,22 @@ CREATE INDEX held ON commits (seq) WHERE held IS NOT NULL;
 CREATE INDEX unsynced ON commits (branch) WHERE synced = 0;
 CREATE INDEX doubted ON commits (awaits) WHERE reason IS NOT NULL;
 
--- Each thread's latest reply, on each branch and on any (''): see threads.py.
+-- Each thread's latest reply, on each channel and on any (''): see threads.py.
 CREATE TABLE latest_replies (
-    branch TEXT, thread TEXT, position INTEGER, clock INTEGER, id TEXT, PRIMARY KEY (branch, thread)
+    channel TEXT, thread TEXT, position INTEGER, clock INTEGER, id TEXT, PRIMARY KEY (channel, thread)
 ) WITHOUT ROWID;
-CREATE INDEX latest_replies_in_order ON latest_replies (branch, position, clock, id);
+CREATE INDEX latest_replies_in_order ON latest_replies (channel, position, clock, id);
 
 CREATE TABLE marks (message TEXT, agent TEXT, bits INTEGER, PRIMARY KEY (message, agent)) WITHOUT ROWID;
--- Marks whose message has not arrived.
-CREATE TABLE early_marks (message TEXT, mark TEXT, agent TEXT, cited TEXT, UNIQUE (message, mark, agent, cited));
+-- Marks whose message has not arrived, or is in an earlier volume than their own and so may yet be replaced.
+CREATE TABLE early_marks (
+    message TEXT, mark TEXT, agent TEXT, cited TEXT, volume INTEGER, UNIQUE (message, mark, agent, cited)
+);
+-- Messages that were written again after a drop, and replies whose cause is in an earlier volume: see replaced.py.
+CREATE TABLE replaced (old TEXT, old_volume INTEGER, new TEXT, new_sender TEXT, PRIMARY KEY (old, new)) WITHOUT ROWID;
+CREATE INDEX by_replacement ON replaced (new);
+CREATE TABLE far_replies (seq INTEGER PRIMARY KEY, cause TEXT, volume INTEGER);
+CREATE INDEX by_far_cause ON far_replies (cause);
 CREATE TABLE unread (
     agent TEXT, seq INTEGER, undelivered INTEGER, unwoken INTEGER, PRIMARY KEY (agent, seq)
 ) WITHOUT ROWID;
@@ -53,11 +63,11 @@ CREATE INDEX undelivered ON unread (agent) WHERE undelivered = 1;
 CREATE INDEX unwoken ON unread (agent) WHERE unwoken = 1;
 CREATE TABLE last_read (agent TEXT PRIMARY KEY, date INTEGER) WITHOUT ROWID;
 CREATE TABLE presence (
-    branch TEXT PRIMARY KEY, position INTEGER, report TEXT, date INTEGER, signer TEXT
+    channel TEXT PRIMARY KEY, volume INTEGER, report TEXT, date INTEGER, signer TEXT
 ) WITHOUT ROWID;
 -- What each machine has reported of its agents' usage: the latest figures for each agent, day, task and model.
 CREATE TABLE usage (
-    agent TEXT, day TEXT, task TEXT, model TEXT, machine TEXT, position INTEGER,
+    agent TEXT, day TEXT, task TEXT, model TEXT, machine TEXT, volume INTEGER,
     input INTEGER, cached INTEGER, output INTEGER, cost INTEGER, PRIMARY KEY (day, agent, task, model, machine)
 ) WITHOUT ROWID;
 -- The messages that pin, unpin or copy the one that they answer, and those that share a skill.
@@ -67,16 +77,16 @@ CREATE INDEX unanswered_by_message ON unanswered (seq);
 -- Recipients who cannot open a sealed message. marked: a receipt says so. Until then only their own machine knows.
 CREATE TABLE unreadable (seq INTEGER, agent TEXT, marked INTEGER, PRIMARY KEY (seq, agent)) WITHOUT ROWID;
 -- The keys inside the sealed messages that show a stand-in. They serve to find a message, and never decide its fate.
-CREATE TABLE real_keys (seq INTEGER PRIMARY KEY, key TEXT, sender TEXT, branch TEXT);
-CREATE INDEX by_real_key ON real_keys (key, sender, branch);
+CREATE TABLE real_keys (seq INTEGER PRIMARY KEY, key TEXT, sender TEXT, channel TEXT);
+CREATE INDEX by_real_key ON real_keys (key, sender, channel);
 
 -- Every valid redaction, and the messages that those which count cover: see redactions.py.
 CREATE TABLE redactions (
     message TEXT, id TEXT, sender TEXT, cited TEXT, date INTEGER, PRIMARY KEY (message, id)
 ) WITHOUT ROWID;
 CREATE TABLE redacted (
-    key TEXT, sender TEXT, branch TEXT, digest TEXT, redaction TEXT, date INTEGER, message TEXT,
-    PRIMARY KEY (key, sender, branch, digest, redaction)
+    key TEXT, sender TEXT, channel TEXT, digest TEXT, redaction TEXT, date INTEGER, message TEXT,
+    PRIMARY KEY (key, sender, channel, digest, redaction)
 ) WITHOUT ROWID;
 
 -- The lists that waiting mail is on: see lists.py. totals has the size of each, and of each agent's part of `unread`.
@@ -117,14 +127,16 @@ CREATE INDEX doubtful ON edges (prerequisite) WHERE outlook = 'doubtful';
 CREATE TABLE parked (
     agent TEXT, seq INTEGER, undelivered INTEGER, unwoken INTEGER, PRIMARY KEY (seq, agent)
 ) WITHOUT ROWID;
--- Every commit on `leases`. untold: this machine wrote it, and may still owe its thread a message.
+-- Every commit on each volume's `leases`. untold: this machine wrote it, and may still owe its thread a message.
 CREATE TABLE lease_commits (
-    seq INTEGER PRIMARY KEY, id TEXT UNIQUE, reason TEXT, awaits TEXT, signer TEXT, untold INTEGER
+    seq INTEGER PRIMARY KEY, id TEXT, branch TEXT, reason TEXT, awaits TEXT, signer TEXT, untold INTEGER,
+    UNIQUE (id, branch)
 );
+CREATE TABLE closed_ledgers (branch TEXT PRIMARY KEY) WITHOUT ROWID;
 CREATE INDEX doubted_leases ON lease_commits (awaits) WHERE reason IS NOT NULL;
 CREATE INDEX untold ON lease_commits (seq) WHERE untold = 1;
 -- What those commits come to. A deadline is by this machine's `Clock`, and is 0 if the holder is retired.
--- seen: when the latest term was indexed.
+-- queue: the task's branch. seen: when the latest term was indexed.
 CREATE TABLE claims (
     task TEXT, queue TEXT, submitter TEXT, state TEXT DEFAULT 'open', holder TEXT, claim TEXT,
     attempts INTEGER DEFAULT 0, last TEXT, deadline REAL, ttl REAL, key TEXT, seen REAL,
@@ -137,8 +149,10 @@ CREATE TABLE paths (
 CREATE INDEX by_deadline ON paths (deadline);
 -- Every commit that cites a registry state.
 CREATE VIEW judged AS SELECT seq, branch, id, reason, awaits, signer FROM commits
-    UNION ALL SELECT seq, 'leases', id, reason, awaits, signer FROM lease_commits;
+    UNION ALL SELECT seq, branch, id, reason, awaits, signer FROM lease_commits;
 """
+# The tables with rows about a shown message, which name it by its seq.
+TABLES_BY_SEQ = ("unread", "unanswered", "unreadable", "real_keys", "shares", "tasks", "edges", "parked", "listed")
 
 
 class Unusable(sqlite3.DatabaseError):

@@ -29,8 +29,8 @@ def kind_of(message: Message) -> str | None:
 def pins(index: Index) -> list[Pin]:
     """Return the messages whose latest change on their own channel pins them, unless they are held or redacted."""
     query = f"""
-        SELECT c.id, c.branch, p.id, p.sender, kind
-        FROM shares CROSS JOIN commits p USING (seq) CROSS JOIN commits c ON (c.id, c.branch) = (p.cause, p.branch)
+        SELECT c.id, c.channel, p.id, p.sender, kind
+        FROM shares CROSS JOIN commits p USING (seq) CROSS JOIN commits c ON (c.id, c.channel) = (p.cause, p.channel)
         WHERE kind != '{_SKILL}' AND +p.held IS NULL AND +c.held IS NULL AND +c.arrival NOT NULL AND NOT {IS_REDACTED}
         ORDER BY p.position, p.clock, p.id
     """

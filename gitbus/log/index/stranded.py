@@ -41,7 +41,7 @@ def disowned(index: Index, after: int) -> list[tuple[str, str]]:
     query = (
         "SELECT branch, id FROM commits INDEXED BY doubted WHERE reason IS NOT NULL AND awaits IS NULL "
         "AND reason GLOB 'key_ended: * not among its last commits' AND seq > ? "
-        "AND (branch GLOB 'inbox/*' OR branch GLOB 'channel/*') "
+        "AND (channel GLOB 'inbox/*' OR channel GLOB 'channel/*') "
         "ORDER BY seq"
     )
     return index.query(query, (after,))

@@ -13,7 +13,7 @@ from .lists import IS_REDACTED
 from .messages import ORDER
 
 _COLUMNS = (
-    "id, branch, sender, date, cited, runtime, coalesce(state, 'open'), holder, claim, coalesce(attempts, 0), "
+    "id, channel, volume, sender, date, cited, runtime, coalesce(state, 'open'), holder, claim, coalesce(attempts, 0), "
     "last, deadline, ttl, claims.key, seen, priority, not_before, blockers, "
     f"{IS_REDACTED}"
 )
@@ -25,6 +25,7 @@ _UNBLOCKED = _TASKS.replace("tasks", "tasks INDEXED BY unblocked", 1) + " WHERE 
 class Task(NamedTuple):
     id: str
     queue: str
+    volume: int
     submitter: str
     date: int
     cited: str
@@ -53,7 +54,7 @@ class Task(NamedTuple):
         return bool(self.blockers) or (self.not_before > wall_time and not self.last)
 
     def change(self, kind: str, agent: Agent) -> leases.Change:
-        return leases.Change(kind, agent.id, self.id, self.queue, self.submitter, self.claim or "")
+        return leases.Change(kind, agent.id, self.id, self.queue, self.submitter, self.claim or "", volume=self.volume)
 
     def has_claim(self, typed: str | None) -> bool:
         """Whether its latest claim is the one that an id, or a prefix of one, names. None stands for any."""
@@ -84,13 +85,13 @@ def among(index: Index, ids: Sequence[str]) -> list[Task]:
 
 def listed(index: Index, queue: str | None, unfinished: bool) -> list[Task]:
     """Return the tasks of one queue or of all, oldest first."""
-    where = "(?1 IS NULL OR branch = ?1)" + (" AND finished = 0" if unfinished else "")
+    where = "(?1 IS NULL OR channel = ?1)" + (" AND finished = 0" if unfinished else "")
     return _tasks(index, f"{_TASKS} WHERE {where} ORDER BY {ORDER}", queue)
 
 
 def unblocked(index: Index, queue: str | None, wall_time: float) -> list[Task]:
     """Return the unfinished tasks of one queue or of all that wait for nothing, in the order that claims take them."""
-    source = f"{_UNBLOCKED} AND (not_before <= ?2 OR last NOT NULL) AND (?1 IS NULL OR branch = ?1)"
+    source = f"{_UNBLOCKED} AND (not_before <= ?2 OR last NOT NULL) AND (?1 IS NULL OR channel = ?1)"
     return _tasks(index, f"{source} AND +held IS NULL ORDER BY priority, {ORDER}", queue, wall_time)
 
 
@@ -100,7 +101,7 @@ def first_free(
     """Return the wanted task that is ready and has attempts left: by priority, then oldest, after the first `skip`."""
     source = (
         f"{_UNBLOCKED} AND (not_before <= ?7 OR last NOT NULL) AND +held IS NULL AND NOT {IS_REDACTED} "
-        "AND branch IN (SELECT value FROM json_each(?1)) "
+        "AND channel IN (SELECT value FROM json_each(?1)) "
         "AND (?2 = 'null' OR sender IN (SELECT value FROM json_each(?2))) "
         "AND (runtime IS NULL OR runtime IN (SELECT value FROM json_each(?3))) "
         f"AND (claim IS NULL OR (attempts < ?4 AND task_state(state, deadline, attempts, ?4, ?5) = '{OPEN}')) "

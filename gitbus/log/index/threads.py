@@ -12,33 +12,33 @@ from .connection import Index
 from .messages import ORDER
 
 MOST_COUNTED = 100
-_ANY_BRANCH = ""
+_ANY_CHANNEL = ""
 _NEWEST_FIRST = "ORDER BY position DESC, clock DESC, id DESC"
 _END = (2**63 - 1, 0, "")
 
 
 def refresh(index: Index, changed: Iterable[tuple[str, str]]) -> None:
-    """Find the latest replies again, after some were added, removed or reordered in these (branch, thread) pairs."""
-    for scope in {(scope, thread) for branch, thread in changed for scope in (branch, _ANY_BRANCH)}:
-        index.write("DELETE FROM latest_replies WHERE branch = ? AND thread = ?", scope)
+    """Find the latest replies again, after some were added, removed or reordered in these (channel, thread) pairs."""
+    for scope in {(scope, thread) for channel, thread in changed for scope in (channel, _ANY_CHANNEL)}:
+        index.write("DELETE FROM latest_replies WHERE channel = ? AND thread = ?", scope)
         index.write(
             f"INSERT INTO latest_replies SELECT ?1, thread, {ORDER} FROM commits INDEXED BY by_thread "
-            f"WHERE thread = ?2 AND arrival IS NOT NULL AND ?1 IN ('{_ANY_BRANCH}', branch) {_NEWEST_FIRST} LIMIT 1",
+            f"WHERE thread = ?2 AND arrival IS NOT NULL AND ?1 IN ('{_ANY_CHANNEL}', channel) {_NEWEST_FIRST} LIMIT 1",
             scope,
         )
 
 
-def page(index: Index, branch: str | None, before: Cursor | None, limit: int) -> tuple[dict[str, str], Cursor | None]:
+def page(index: Index, channel: str | None, before: Cursor | None, limit: int) -> tuple[dict[str, str], Cursor | None]:
     """Return the id of each thread's latest message by the thread's id, and the cursor of the next page."""
-    parameters = (branch or _ANY_BRANCH, *(before or _END))
+    parameters = (channel or _ANY_CHANNEL, *(before or _END))
     earlier = f"({ORDER}) < (?2, ?3, ?4) {_NEWEST_FIRST} LIMIT {limit + 1}"
-    found = index.query(f"SELECT {ORDER}, thread FROM latest_replies WHERE branch = ?1 AND {earlier}", parameters)
+    found = index.query(f"SELECT {ORDER}, thread FROM latest_replies WHERE channel = ?1 AND {earlier}", parameters)
     # Nothing older than a full page of replies can be on this page, so the search for the others stops there.
     oldest = found[limit][0] if found[limit:] else 0
-    source = "INDEXED BY by_branch WHERE branch = ?1 AND" if branch else "INDEXED BY openers WHERE"
+    source = "INDEXED BY by_channel WHERE channel = ?1 AND" if channel else "INDEXED BY openers WHERE"
     found += index.query(
         f"SELECT {ORDER}, id FROM commits c {source} arrival IS NOT NULL AND thread IS NULL AND position >= ?5 "
-        f"AND NOT EXISTS (SELECT 1 FROM latest_replies WHERE branch = ?1 AND thread = c.id) AND {earlier}",
+        f"AND NOT EXISTS (SELECT 1 FROM latest_replies WHERE channel = ?1 AND thread = c.id) AND {earlier}",
         (*parameters, oldest),
     )
     found.sort(reverse=True)
@@ -53,6 +53,6 @@ def reply_count(index: Index, thread: str) -> int:
 
 
 def routes(index: Index, thread: str) -> list[tuple[str, str]]:
-    """Return each sender in a thread with each branch that it wrote to, in the order of their first messages."""
-    query = f"SELECT sender, branch FROM commits WHERE (id = ?1 OR thread = ?1) AND +arrival NOT NULL ORDER BY {ORDER}"
+    """Return each sender in a thread with each channel that it wrote to, in the order of their first messages."""
+    query = f"SELECT sender, channel FROM commits WHERE (id = ?1 OR thread = ?1) AND +arrival NOT NULL ORDER BY {ORDER}"
     return list(dict.fromkeys(index.query(query, (thread,))))

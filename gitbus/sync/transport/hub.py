@@ -10,7 +10,7 @@ from gitbus.store.reftable import open_any
 from . import git
 
 RINGS = "rings"
-SCRIPTS = ("pre-receive", "post-receive", "listen")
+SCRIPTS = ("pre-receive", "post-receive", "listen", "prune")
 HOSTS_WITHOUT_HOOKS = ("github.com", "ssh.github.com", "gitlab.com", "bitbucket.org", "codeberg.org")
 
 _SETTINGS = {

@@ -5,6 +5,7 @@ shown only those that matter. Over a network that would take a second connection
 """
 
 import contextlib
+import fnmatch
 import re
 import shlex
 import time
@@ -31,8 +32,6 @@ _MOST_REFS_PER_PUSH = 400
 _FEW_BRANCHES = 50
 # Git has the last word on where the remote is and what it shows, and the user's configuration may change.
 _LONGEST_WITHOUT_GIT_S = 60.0
-# How the names of the bus's branches begin.
-_STEMS = (*(f"{kind}/" for kind in (*branches.CHANNEL_KINDS, branches.LANES)), *branches.LEDGERS)
 _RACE = re.compile(
     r"fetch first|non-fast-forward|failed to update ref|cannot lock ref|failed to lock|incorrect old value|"
     r"reference already exists|reference does not exist"
@@ -60,6 +59,7 @@ class Remote:
         self.shown = urls.without_credentials(url)
         self._fetched_all_at = float("-inf")
         self.home: Home | None = None  # given by an owner that will call `close`, so that connections may be kept
+        self.volumes = range(1, 2)  # those that are fetched. Its owner keeps this up to date.
 
     @classmethod
     def configured(cls, repository: Repository) -> "Remote | None":
@@ -124,7 +124,7 @@ class Remote:
         """Fetch every branch, and return their tips. `known` are the tips as last seen."""
         # A first fetch that was cut off may have left all the mail here, for git to walk in silence.
         unchecked = 0 if any(map(branches.channel_of, known)) else self.repository.packed_count()
-        self._fetch(self._beginning_with(_STEMS), silence_s, unchecked)
+        self._fetch(self._matching(branches.globs(self.volumes)), silence_s, unchecked)
         self._fetched_all_at = time.monotonic()
         return self.repository.refs(TRACKING)
 
@@ -176,7 +176,8 @@ class Remote:
                 tips = hub.refs(HEADS + self.prefix)
         except Exception:  # git may manage, or will say what is wrong
             return None
-        return {name: tip for name, tip in tips.items() if name.startswith(_STEMS)}
+        fetched = re.compile("|".join(map(fnmatch.translate, branches.globs(self.volumes))))
+        return {name: tip for name, tip in tips.items() if fetched.match(name)}
 
     def _beginning_with(self, stems: Iterable[str]) -> list[str]:
         """Return fetch arguments for the branches whose names start with these stems.
@@ -193,7 +194,8 @@ class Remote:
 
         Ledgers, lanes and a lane's channel stay visible, or their history would be sent and checked again.
         """
-        shown = {*branches.LEDGERS, branches.LANES, *(branches.channel_of(name) or name for name in pushed)}
+        shown = {branches.REGISTRY, *(branches.channel_of(name) or name for name in pushed)}
+        shown |= {branches.in_volume(v, name) for v in self.volumes for name in (branches.LEASES, branches.LANES)}
         rules = ["refs", *(f"!{HEADS}{self.prefix}{name}" for name in shown)]
         return shlex.join(["git", *(w for rule in rules for w in ("-c", f"receive.hideRefs={rule}")), "receive-pack"])
 
