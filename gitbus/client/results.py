@@ -45,6 +45,7 @@ class Message:
     task_subject: str | None = None
     task_cost_usd: float | None = None
     pin: str | None = None
+    replaces: str | None = None
 
     @classmethod
     def from_json(cls, document: Mapping[str, Any]) -> Self:

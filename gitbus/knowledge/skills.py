@@ -41,7 +41,9 @@ def share(
     except (binascii.Error, ValueError):
         raise UsageError("bad_request", "'archive' must be base64.") from None
     earlier = [v for v in _versions(bus) if (v["name"], v["author"], v["channel"]) == (name, agent.name, channel)]
-    if earlier and _archive(bus, earlier[-1]["id"]) == archive:
+    # A version in an earlier volume is shared again even if it is unchanged, so that it outlives that volume.
+    is_current = earlier and index.volumes.of_message(bus.index, earlier[-1]["id"]) == bus.state.volume
+    if is_current and _archive(bus, earlier[-1]["id"]) == archive:
         return earlier[-1]
     description = " ".join(request.description.split())[:_MOST_DESCRIPTION_CHARACTERS]
     body = f"Shared the skill {name}\n{description}\nRead it: gitbus skill show {name}. Only a human can install it."

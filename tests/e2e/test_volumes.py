@@ -93,10 +93,10 @@ def test_a_drop_says_what_blocks_it_and_forced_it_tells_the_senders(solo, scratc
 
     solo.run("volume", "drop", 1, "--no-archive", "--force")
     solo.run("sync")
-    [told] = (mail for mail in bob.inbox() if mail["notice"] == "dropped")
+    [told] = (mail for mail in bob.inbox() if mail.notice == "dropped")
     assert unread.id[:12] in told.body and held.id[:12] in told.body and "No archive" in told.body
-    assert [mail["notice"] for mail in carol.inbox()] == ["dropped"]
-    assert sorted(mail["notice"] for mail in alice.inbox()) == ["blocked", "dropped"]
+    assert [mail.notice for mail in carol.inbox()] == ["dropped"]
+    assert sorted(mail.notice for mail in alice.inbox()) == ["blocked", "dropped"]
     assert solo.json("pin", "list") == solo.json("skill", "list") == solo.json("lease", "list") == []
     assert solo.run("task", "wait", later["id"], exit=6) and solo.json("status")["held"] == 0
     before = transcript(solo)
@@ -172,7 +172,7 @@ def test_bad_requests_are_refused_and_drop_nothing(world, solo, scratch):
         assert solo.refused("volume", "drop", *words)["code"] == code
     for words in [(1,), (1, "--archive", "x", "--no-archive"), (0, "--no-archive"), ("one", "--no-archive")]:
         solo.run("volume", "drop", *words, exit=2)
-    assert solo.refused("volume", "drop", 1, "--archive", "/proc/x", exit=5)["code"] == "archive_failed"
+    assert solo.refused("volume", "drop", 1, "--archive", "/proc/x", exit=4)["code"] == "archive_failed"
     assert states(solo)[0] == (1, "kept", 1) and mine.read_text() == "mine"
     old = world.first("old", remote=None, options=["--format", "1"])
     assert "gitbus upgrade" in old.refused("volume", "roll")["message"]

@@ -1,5 +1,6 @@
 """Dropping volumes in tests, and looking for what is left of one."""
 
+import os
 import subprocess
 from pathlib import Path
 
@@ -21,7 +22,7 @@ def files_with(word, *folders):
     """The files that hold a word, and the repositories that have it in any object, reachable or not."""
     found = []
     for folder in folders:
-        for path in Path(folder).rglob("*"):
+        for path in (Path(parent, name) for parent, folders, files in os.walk(folder) for name in folders + files):
             try:
                 is_there = path.is_file() and word.encode() in path.read_bytes()
             except FileNotFoundError:  # something is still at work
@@ -37,4 +38,4 @@ def files_with(word, *folders):
 def transcript(machine):
     """All that a machine shows, less what differs between machines."""
     shown = ("id", "channel", "from", "body", "thread", "state", "replaces", "task_state")
-    return [{name: message.get(name) for name in shown} for message in machine.json("log", "--last", 1000)]
+    return [{name: message.get(name) for name in shown} for message in machine.json("log", "--limit", 1000)]

@@ -80,14 +80,14 @@ def test_a_machine_that_is_offline_across_both_sends_its_mail_again(world, scrat
     alice = laptop.client("alice")
     arrived = {mail.body: mail for mail in alice.inbox() if mail.sender == "bob"}
     assert list(arrived) == ["8443", "private", "plain", "first"]
-    assert [arrived[m.body]["replaces"] for m in (answer, private, plain)] == [answer.id, private.id, plain.id]
+    assert [arrived[m.body].replaces for m in (answer, private, plain)] == [answer.id, private.id, plain.id]
     assert arrived["private"]["private"] and arrived["plain"]["sealed"] and arrived["8443"].thread == asked.id
     for name in ("private", "plain"):
         laptop.run("show", arrived[name].id, "--save", scratch / name)
         assert (scratch / name / "file").read_text() == "contents"
     assert alice.show(plain.id).id == arrived["plain"].id and arrived["plain"]["key"] == "mine"
     assert bodies(bob.thread(local.id)) == ["local", "local answer"] and bob.show(local.id).state == "answered"
-    assert carol.inbox() == [] and [mail.get("notice") for mail in bob.inbox()] == [None, "dropped"]
+    assert carol.inbox() == [] and [mail.notice for mail in bob.inbox()] == [None, "dropped"]
     alice.task_done(alice.task_claim().id, "one")
     assert alice.task_claim().body == "second"
 
@@ -128,9 +128,10 @@ def test_mail_that_slips_in_as_the_drop_is_recorded_is_not_doubled(world, pair):
     world.sync()
 
     again = mini.client("bob").show(asked.id)
-    assert again["replaces"] == asked.id and again.state == "answered" and carol.inbox() == []
+    assert again.replaces == asked.id and again.state == "answered" and carol.inbox() == []
     assert sorted(bodies(carol.thread(again.id))) == ["just in time", "seen it"]
-    assert carol.task_claim() is None and "may have been claimed" in mini.client("bob").inbox()[-1].body
+    assert desk.refused("task", "claim", "--as", "carol")["code"] == "none_free"
+    assert "may have been claimed" in mini.client("bob").inbox()[-1].body
     late = world.another("late")
     world.sync()
     assert transcript(late) == transcript(desk) == transcript(mini)
