@@ -1,4 +1,4 @@
-"""The tasks of a bus, from docs/format.md alone. It trusts `leases` to be linear."""
+"""The tasks of a bus, from docs/format.md alone. It trusts each `leases` to be linear."""
 
 from contextlib import suppress
 from urllib.parse import unquote
@@ -10,18 +10,29 @@ LEADS_TO = {"renew": "claimed", "expire": "open", "done": "done", "fail": "faile
 UNCLAIMED = {"state": "open", "holder": None, "claim": None, "attempts": 0}
 
 
+def commits(reader, ref):
+    """The commits of every kept ledger, oldest first. `ref` is where the first volume's is, or was."""
+    for volume in range(reader.latest["dropped"] + 1, reader.latest["volume"] + 1):
+        branch = f"v{volume}/leases" if volume > 1 else "leases"
+        for commit in reader.words("rev-list", "--reverse", "--ignore-missing", ref.removesuffix("leases") + branch):
+            yield volume, branch, commit
+
+
 def replay(reader, ref):
-    """The standing of each task by (id, queue, submitter), and the changes to tasks that applied, by commit."""
+    """The standing of each task by (id, volume, queue, submitter), and the changes to tasks that applied, by commit."""
     standings, applied, latest = {}, {}, {}
-    for commit in reader.words("rev-list", "--reverse", ref):
+    for volume, branch, commit in commits(reader, ref):
         with suppress(Quarantined, Pending, UnicodeDecodeError):
-            _, _, trailers, state, kind, machine, files = reader.authentic(commit, ["leases"])
+            _, _, trailers, state, kind, machine, files = reader.authentic(commit, [branch])
             change = {name: unquote(one(trailers, name)) for name in trailers}
+            if change["change"] == "close":
+                continue
             need(kind == "machines" and state["agents"].get(change["agent"], {}).get("machine") == machine["id"], "who")
             need(not files or change["change"] in ("done", "fail", "cancel"), "tree")
             note = note_in(files, state)
             if change["change"] not in ("take", "release"):
-                about = (change["task"], change["queue"], change["submitter"])
+                need(volume <= state["volume"], "volume")
+                about = (change["task"], volume, change["queue"], change["submitter"])
                 standings[about] = follow(standings.get(about, UNCLAIMED), latest.get(about), commit, change, state)
                 latest[about] = commit
                 applied[commit] = change | {"note": note}
@@ -32,7 +43,7 @@ def tasks(reader, ref=LEASES):
     standings, found = replay(reader, ref)[0], {}
     for m in reader.transcript:
         if m["task"] and m["act"] == "request" and not m["in_reply_to"] and not m["imported-from"]:
-            standing = standings.get((m["id"], m["channel"], m["sender"]), UNCLAIMED)
+            standing = standings.get((m["id"], m["volume"], m["channel"], m["sender"]), UNCLAIMED)
             withdrawn = standing["state"] == "open" and reader.covering(m)
             found[m["id"]] = standing | {"state": "cancelled"} if withdrawn else standing
     return found

@@ -23,9 +23,11 @@ COMMIT = re.compile(
 CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
 ENTRY = re.compile(r"(machines|agents|invites|channels)/(.+)\.yaml")
 ARCHIVED = re.compile(r"retired/[0-9a-f]{2}/(machines|agents|invites)\.(.+)\.yaml")
+NUMBER = r"0|[1-9]\d{0,14}"
 IMPORT_CLAIMS = ("imported-from", "imported-to", "imported-date")
 LABELS = ("task", "runtime", "claim", "quiet", "notice", *IMPORT_CLAIMS)
 CONTENT = ("subject", "body", "act", "in_reply_to", "urgent", "needs_human", "files", *LABELS)
+CHANNELS = ("inbox/", "channel/", "receipts/", "redactions/")
 POLICY = {"max-hops": 12, "max-body": 1 << 20, "max-attachment": 64 << 20, "max-attempts": 3}
 
 
@@ -44,6 +46,12 @@ def need(condition, rule, otherwise=Quarantined):
 
 def name_of(entry_id):
     return entry_id[:-13]
+
+
+def in_volume(branch):
+    """A branch's volume, and its name without that."""
+    match = re.fullmatch(r"v([2-9]|[1-9]\d{1,14})/(.*)", branch)
+    return (int(match[1]), match[2]) if match else (1, branch)
 
 
 def strings(*values):
@@ -121,7 +129,7 @@ def check_sealed_size(data, limit):
 def envelope(trailers):
     """What a message's trailers say, whether or not it is sealed."""
     act, key, clock = (one(trailers, name) or "" for name in ("act", "key", "clock"))
-    need(key and re.fullmatch("[a-z][a-z-]{0,31}", act) and re.fullmatch(r"0|[1-9]\d{0,14}", clock), "trailers")
+    need(key and re.fullmatch("[a-z][a-z-]{0,31}", act) and re.fullmatch(NUMBER, clock), "trailers")
     return {
         **{name: unquote(one(trailers, name) or "") for name in LABELS},
         "urgent": flag(trailers, "urgent"),
@@ -130,6 +138,20 @@ def envelope(trailers):
         "key": unquote(key),
         "clock": int(clock),
         "in_reply_to": one(trailers, "in-reply-to"),
+    }
+
+
+def earlier_volumes(trailers, volume, state):
+    """The cause and the replaced message that a message names in earlier volumes, each as (id, volume) or None."""
+    named, replaced = (one(trailers, name) if volume > 1 else None for name in ("cause-volume", "replaces"))
+    if named:
+        need("in-reply-to" in trailers and re.fullmatch(NUMBER, named) and 0 < int(named) < volume, "cause's volume")
+    if replaced:
+        need(re.fullmatch(f"[0-9a-f]{{40}} ({NUMBER})", replaced), "replaces")
+        need(0 < int(replaced[41:]) <= state["dropped"], "replaces what is kept")
+    return {
+        "far_cause": named and (one(trailers, "in-reply-to"), int(named)),
+        "replaces": replaced and (replaced[:40], int(replaced[41:])),
     }
 
 
@@ -203,8 +225,9 @@ class Reader:
         self.latest = self.state(self.states[0])
         self.parents, self.branches = {}, {}
         for ref in self.words("for-each-ref", "--format=%(refname)", refs):
-            branch = re.sub("^lanes/[^/]+/", "", ref.removeprefix(refs))
-            if branch.startswith(("inbox/", "channel/", "receipts/", "redactions/")):
+            branch = re.sub(r"^(v\d+/)?lanes/[^/]+/", r"\1", ref.removeprefix(refs))
+            volume, channel = in_volume(branch)
+            if volume > self.latest["dropped"] and channel.startswith(CHANNELS):
                 for commit, *parents in map(str.split, self.git("rev-list", "--parents", ref).decode().splitlines()):
                     self.parents[commit] = parents
                     self.branches.setdefault(commit, set()).add(branch)
@@ -256,6 +279,8 @@ class Reader:
                 state[kind][name] = entry
         settings, agents = self.settings(commit), state["agents"]
         state["format"] = int(settings["format"])
+        volumes = settings if state["format"] >= 2 else {}
+        state["volume"], state["dropped"] = int(volumes.get("volume", 1)), int(volumes.get("dropped", 0))
         state["humans"] = {agent for agent, entry in agents.items() if entry.get("human") == "true"}
         invites = ever["invites"] if state["format"] >= 2 else {}
         admitted = {machine: invites.get(entry.get("invite"), {}) for machine, entry in state["machines"].items()}
@@ -305,8 +330,10 @@ class Reader:
 
     def check(self, commit):
         parts, head, trailers, state, kind, holder, files = self.authentic(commit, self.branches[commit])
-        branch, cited = one(trailers, "channel"), one(trailers, "registry")
-        if len(self.parents[commit]) > 1:
+        (volume, branch), cited = in_volume(one(trailers, "channel")), one(trailers, "registry")
+        is_merge = len(self.parents[commit]) > 1
+        need(volume <= state["volume"] if is_merge else volume == state["volume"], "volume")
+        if is_merge:
             need(kind == "machines" and head == b"Merge" and not files, "merge")
             return {}
         if branch.startswith("receipts/"):
@@ -318,6 +345,7 @@ class Reader:
             return {"redaction": found | self.redaction(head, trailers, files, holder, state)}
         need(kind == "agents", "signer")
         message = envelope(trailers) | {"id": commit, "channel": branch, "sender": holder["id"], "registry": cited}
+        message |= {"volume": volume, **earlier_volumes(trailers, volume, state)}
         if one(trailers, "body") == "sealed":
             message |= sealed_content(head, trailers, files, state)
         else:
@@ -358,7 +386,7 @@ class Reader:
         for mark, agent, _ in marks:
             need(agents.get(agent, {}).get("machine") == machine, "another machine's agent")
             need(mark != "released" or agents[agent].get("human") == "true", "released by an agent")
-        return [m for m in marks if m[2] in self.parents and one(self.trailers(m[2]), "registry") in earlier]
+        return [m for m in marks if m[2] not in self.parents or one(self.trailers(m[2]), "registry") in earlier]
 
     def trailers(self, commit):
         return split(self.git("cat-file", "commit", commit))[1]
@@ -375,9 +403,15 @@ class Reader:
         elif kind == "channel" and to not in ("all", "human"):
             need(sender in state["groups"][to] or human or message["task"] or message["imported-from"], "not a member")
         thread, hops = message["id"], 0
-        if cause:
+        if message["far_cause"]:
+            thread, hops = one(trailers, "thread") or "", one(trailers, "hops") or ""
+            need(re.fullmatch("[0-9a-f]{40}", thread) and re.fullmatch(NUMBER, hops), "thread and hops")
+            hops = int(hops)
+        elif cause:
             need(cause in self.parents, "cause", Pending)
             need("body" in (before := self.trailers(cause)), "the cause is no message")
+            its_volume = in_volume(before.get("channel", [""])[0])[0]
+            need(message["volume"] in (1, its_volume), "the cause is in another volume")
             thread, hops = one(before, "thread") or cause, 0 if human else int(one(before, "hops") or 0) + 1
         need(
             (one(trailers, "thread"), one(trailers, "hops")) == ((thread, str(hops)) if cause else (None, None)), "hops"
@@ -392,12 +426,17 @@ class Reader:
         found, before = self.judge(commit), [self.position(parent) for parent in self.parents[commit]]
         if "clock" not in found:
             return max(before, default=0)
-        if found["in_reply_to"] and "clock" in self.judge(found["in_reply_to"]):
-            before.append(self.position(found["in_reply_to"]))
+        if (cause := found["in_reply_to"]) in self.parents and self.judge(cause).get("volume") == found["volume"]:
+            before.append(self.position(cause))
         return max(found["clock"], max(before, default=0) + 1)
 
     def marked(self, mark, message):
-        return {agent for kind, agent, marked in self.marks if (kind, marked) == (mark, message["id"])}
+        ids = {message["id"], message["replaces"] and message["replaces"][0]} - (self.parents.keys() - {message["id"]})
+        return {agent for kind, agent, marked in self.marks if kind == mark and marked in ids}
+
+    def replies(self, message):
+        far = message["replaces"] or ()
+        return [m for m in self.transcript if m["in_reply_to"] == message["id"] or m["far_cause"] == far]
 
     def held(self, message):
         return message["needs_release"] and not self.marked("released", message)
@@ -410,7 +449,7 @@ class Reader:
     def undeliverable(self, message):
         """Whether no recipient has read or answered a message, and none can. Claims of tasks are not looked at."""
         recipients, current = message["recipients"], set(self.latest["agents"])
-        answered = {m["sender"] for m in self.transcript if m["in_reply_to"] == message["id"] and m["act"] != "agree"}
+        answered = {m["sender"] for m in self.replies(message) if m["act"] != "agree"}
         reached = recipients & (self.marked("read", message) | answered)
         return bool(recipients) and not reached and recipients & current <= self.unreadable(message)
 

@@ -386,3 +386,55 @@ def test_it_agrees_on_an_upgraded_bus(world, scratch):
         compare_mail(reader, machine, unopenable)
     assert compare_tasks(reader, laptop, "alice") == compare_tasks(reader, mini, "bob") is not None
     assert compare_tasks(reader, ci, "runner") is None
+
+
+def test_it_agrees_across_a_roll_and_a_drop(world):
+    git(world.root, "init", "--bare", world.hub)
+    laptop = world.first("laptop", "alice", remote=world.hub)
+    mini = world.another("mini", "bob", "carol")
+    world.sync()
+    alice = laptop.client("alice")
+    [dropped] = alice.send("bob", "its volume will go", act="request")
+    world.sync()
+    mini.stop()
+    world.hub.rename(away := world.hub.with_name("away"))
+    offline = mini.json("send", "carol", "written offline", "--as", "bob")[0]["id"]
+    mini.run("ack", offline, "--as", "carol")
+    mini.stop()
+    away.rename(world.hub)
+    laptop.run("sync")
+    laptop.run("volume", "roll")
+    alice.reply(dropped.id, "its cause will go", act="query")
+    [kept], task = alice.send("bob", "in volume 2", key="once"), alice.task_submit("bob", "a task of volume 2")
+    laptop.run("volume", "roll")
+    laptop.run("volume", "drop", 1, "--no-archive", "--force")
+    world.sync()
+    bob = mini.client("bob")
+    bob.task_done(bob.task_claim(task.id).id, "done in volume 3")
+    alice.redact(kept.id)
+    alice.send("bob", "sealed in volume 3", private=True)
+    world.sync()
+    stop(*world.machines)
+
+    forger = PageForger(world)
+
+    def forged(key, branch="v3/inbox/bob", **trailers):
+        return forger.mail(key, {}, branch=branch, head="plain", Body="0 5", To="bob", **trailers)
+
+    reply = {"In-Reply-To": kept.id, "Thread": kept.id, "Hops": 1}
+    refused = {
+        forged("r1", "v2/inbox/bob"): "wrong_volume",
+        forged("r2", **reply): "bad_thread",
+        forged("r3", **reply, **{"Cause-Volume": 3}): "malformed",
+        forged("r4", Replaces=f"{kept.id} 2"): "not_allowed",
+    }
+    forged("far", **reply | {"In-Reply-To": "f" * 40, "Cause-Volume": 2})
+    world.sync()
+    reader = Reader(world.hub, "refs/heads/")
+
+    assert {commit for commit, verdict in reader.verdicts.items() if verdict != "valid"} == set(refused)
+    assert codes(laptop.json("audit", "--repo", world.hub, exit=6)) == refused
+    assert [message["replaces"] for message in reader.transcript if message["replaces"]] == [(offline, 1)]
+    assert outside_leases.tasks(reader, "leases")[task.id]["state"] == "done"
+    for machine in world.machines:
+        compare_mail(reader, machine, [])
