@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from gitbus.format import records
 from gitbus.format.message import Message
 
-from . import lists, replaced
+from . import lists, replaced, unread
 from .connection import Index
 from .marks import BITS
 from .messages import answerers
@@ -22,6 +22,7 @@ _OUTLOOK = f"""
 """
 _DUE = "FROM tasks INDEXED BY due WHERE parked = 1 AND blockers = 0"
 # Another machine may have found it ready first, so its receipts may be here already.
+_UNREAD = f"INSERT OR IGNORE INTO unread SELECT ?1, seq, ?3, ?4, {unread.TIER}, position FROM commits WHERE seq = ?2"
 _PARKED_ROWS = """
     SELECT p.agent, id, undelivered, unwoken, coalesce(bits, 0)
     FROM parked p CROSS JOIN commits USING (seq) LEFT JOIN marks m ON (message, m.agent) = (id, p.agent) WHERE seq = ?
@@ -71,7 +72,7 @@ def release(index: Index, wall_time: float) -> set[str]:
         for agent, task, undelivered, unwoken, bits in index.query(_PARKED_ROWS, (seq,)):
             if not bits & BITS[records.READ]:
                 owed = (undelivered and not bits & BITS[records.DELIVERED], unwoken and not bits & BITS[records.WOKEN])
-                index.write("INSERT OR IGNORE INTO unread VALUES (?, ?, ?, ?)", (agent, seq, *owed))
+                index.write(_UNREAD, (agent, seq, *owed))
                 woken.add(agent)
             if agent not in answerers(index, task):
                 index.write("INSERT OR IGNORE INTO unanswered VALUES (?, ?)", (agent, seq))
@@ -155,7 +156,8 @@ def list_gate(index: Index, human: str, seq: int) -> None:
     index.write("INSERT OR IGNORE INTO unanswered VALUES (?, ?)", (human, seq))
     marked = "EXISTS (SELECT 1 FROM marks WHERE (message, agent) = (id, ?1) AND bits & {})"
     index.write(
-        f"INSERT OR IGNORE INTO unread SELECT ?1, seq, 0, NOT {marked.format(BITS[records.WOKEN])} FROM commits "
+        f"INSERT OR IGNORE INTO unread SELECT ?1, seq, 0, NOT {marked.format(BITS[records.WOKEN])}, "
+        f"{unread.TIER}, position FROM commits "
         f"WHERE seq = ?2 AND NOT {marked.format(BITS[records.READ])} AND id NOT IN (SELECT task FROM claims)",
         (human, seq),
     )

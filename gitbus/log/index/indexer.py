@@ -11,7 +11,7 @@ from gitbus.format.records import Mark
 from gitbus.trust.judge import Verdict
 from gitbus.trust.leases import OPEN
 
-from . import graph, lists, presence, redactions, replaced, shares, threads, volumes
+from . import graph, lists, presence, redactions, replaced, shares, threads, unread, volumes
 from .commits import short_key
 from .connection import Index
 from .leases import follow_claim
@@ -20,7 +20,7 @@ from .messages import COLUMNS, SEALED_DIGEST, Row, answerers
 from .schema import TABLES_BY_SEQ
 
 _COMMIT = f"INSERT OR REPLACE INTO commits VALUES ({', '.join('?' * 21)})"
-_UNREAD = "INSERT INTO unread VALUES (?, ?, ?, ?)"
+_UNREAD = "INSERT INTO unread VALUES (?, ?, ?, ?, ?, ?)"
 _PARKED = "INSERT INTO parked VALUES (?, ?, ?, ?)"
 _UNANSWERED = "INSERT INTO unanswered VALUES (?, ?)"
 _REAL_KEY = "INSERT OR REPLACE INTO real_keys VALUES (?, ?, ?, ?)"
@@ -82,6 +82,7 @@ class Indexer:
         self._positions: dict[tuple[str, str], int] = {}
         self._reorder_from: list[int] = []
         self._to_list: set[int] = set()  # the seqs of messages whose lists may have changed
+        self._moved: set[int] = set()  # the seqs of those whose place in an inbox has changed
         self._replied_in: set[tuple[str, str]] = set()  # (channel, thread) where the latest reply may have changed
         last = f"SELECT ({_LAST_SEQ}), ({_LAST_ARRIVAL})"
         self._seq, self._arrival = (found or 0 for found in self._db.execute(last).fetchone())
@@ -154,6 +155,7 @@ class Indexer:
             self._waiting_keys.add((message.key, sender.id, message.channel))
             if verdict.real_key:
                 self._db.execute(_REAL_KEY, (seq, verdict.real_key, sender.id, message.channel))
+            tier = unread.tier(message.urgent, held)
             for recipient in routing.recipients:
                 if recipient.id in verdict.unreadable_by:
                     self._note_unreadable(seq, recipient.id, marked=False)
@@ -162,7 +164,7 @@ class Indexer:
                 if message.schedule.can_block:  # its becoming ready is news, even to its sender
                     self._waiting[_PARKED].append((recipient.id, seq, int(remote), 1))
                     continue
-                self._waiting[_UNREAD].append((recipient.id, seq, int(remote), int(wakes)))
+                self._waiting[_UNREAD].append((recipient.id, seq, int(remote), int(wakes), tier, position))
                 self.recipients.add(recipient.id)
                 if message.act in EXPECTS_ANSWER:
                     self._waiting[_UNANSWERED].append((recipient.id, seq))
@@ -288,9 +290,12 @@ class Indexer:
                 position = self._positions[branch, commit] = self._position(branch, parents.split(), cause, clock)
                 if position != was:
                     db.execute("UPDATE commits SET position = ? WHERE seq = ?", (position, seq))
+                    self._moved.add(seq)
                     self._note_reply(seq)
                     passed = db.execute("SELECT seq FROM commits WHERE cause = ? AND seq < ?", (commit, seq))
                     self._reorder_from += [found for (found,) in passed]
+        unread.move(self._index, self._moved)
+        self._moved.clear()
         threads.refresh(self._index, self._replied_in)
         self._replied_in.clear()
 
@@ -376,8 +381,8 @@ class Indexer:
                 self._waiting[_ON_MARK[mark]].append((agent, seq))
             elif mark == records.RELEASED:
                 self._current.execute("UPDATE commits SET held = NULL WHERE seq = ?", (seq,))
-                unread = self._current.execute("SELECT agent FROM unread WHERE seq = ?", (seq,))
-                self.recipients.update(found for (found,) in unread)
+                self._moved.add(seq)
+                self.recipients.update(unread.readers(self.index, seq))
 
     def _is_waiting_for(self, agent: str, seq: int) -> bool:
         """Whether the agent is a recipient of a message, and has not read it."""

@@ -34,7 +34,7 @@ _MESSAGES = f"""
     FROM commits c LEFT JOIN tasks USING (seq) WHERE seq IN (SELECT value FROM json_each(?1)) AND +arrival IS NOT NULL
 """
 # This steps from agent to agent, since an index of `unread` by message would slow every send.
-_READERS = """
+READERS = """
     SELECT min(agent) FROM unread
     UNION ALL SELECT (SELECT min(agent) FROM unread WHERE agent > reader) FROM readers WHERE reader IS NOT NULL
 """
@@ -69,7 +69,7 @@ _LISTS = {
 }
 _ROWS = " UNION ALL ".join(f"SELECT '{name}', * FROM ({rows})" for name, rows in _LISTS.items())
 _REFRESH = f"""
-    WITH RECURSIVE m AS MATERIALIZED ({_MESSAGES}), readers(reader) AS ({_READERS}), asked AS ({_ASKED}),
+    WITH RECURSIVE m AS MATERIALIZED ({_MESSAGES}), readers(reader) AS ({READERS}), asked AS ({_ASKED}),
         found(list, agent, place, seq) AS ({_ROWS})
     INSERT INTO listed SELECT found.*, date, thread FROM found CROSS JOIN commits USING (seq)
 """

@@ -37,6 +37,7 @@ CREATE INDEX by_cause ON commits (cause) WHERE cause IS NOT NULL;
 CREATE INDEX by_thread ON commits (thread, position) WHERE thread IS NOT NULL;
 CREATE INDEX openers ON commits (position) WHERE arrival IS NOT NULL AND thread IS NULL;
 CREATE INDEX held ON commits (seq) WHERE held IS NOT NULL;
+CREATE INDEX held_in_order ON commits (urgent DESC, position) WHERE held IS NOT NULL;
 CREATE INDEX unsynced ON commits (branch) WHERE synced = 0;
 CREATE INDEX doubted ON commits (awaits) WHERE reason IS NOT NULL;
 
@@ -56,9 +57,12 @@ CREATE TABLE replaced (old TEXT, old_volume INTEGER, new TEXT, new_sender TEXT, 
 CREATE INDEX by_replacement ON replaced (new);
 CREATE TABLE far_replies (seq INTEGER PRIMARY KEY, cause TEXT, volume INTEGER);
 CREATE INDEX by_far_cause ON far_replies (cause);
+-- tier and position are copied from the message, so that an inbox can be read in order: see unread.py.
 CREATE TABLE unread (
-    agent TEXT, seq INTEGER, undelivered INTEGER, unwoken INTEGER, PRIMARY KEY (agent, seq)
+    agent TEXT, seq INTEGER, undelivered INTEGER, unwoken INTEGER, tier INTEGER, position INTEGER,
+    PRIMARY KEY (agent, seq)
 ) WITHOUT ROWID;
+CREATE INDEX unread_in_order ON unread (agent, tier, position);
 CREATE INDEX undelivered ON unread (agent) WHERE undelivered = 1;
 CREATE INDEX unwoken ON unread (agent) WHERE unwoken = 1;
 CREATE TABLE last_read (agent TEXT PRIMARY KEY, date INTEGER) WITHOUT ROWID;

@@ -4,7 +4,7 @@ Held mail is not its recipient's until it is released. Until then it counts as u
 """
 
 import json
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from gitbus.format import records
 from gitbus_registry.entries import Agent
@@ -13,11 +13,39 @@ from . import lists, marks
 from .connection import Index
 from .messages import COLUMNS, ORDER, SEALED_DIGEST, Row
 
+# An inbox is in the order of tiers, and within each in the transcript's. TIER works one out from a row of `commits`.
+_URGENT, _ORDINARY, _HELD = range(3)
+TIER = f"iif(held IS NULL, iif(urgent, {_URGENT}, {_ORDINARY}), {_HELD})"
+
 _READ = marks.condition(records.READ)
 _UNWOKEN = (
     "SELECT seq FROM unread INDEXED BY unwoken JOIN commits USING (seq) "
     "WHERE agent = ?1 AND held IS NULL AND unwoken = 1"
 )
+# Each is read in the order of an index, so SQLite sorts only the messages that share a position, and stops at the limit.
+_FIRST_OWN = (
+    "SELECT seq FROM unread u INDEXED BY unread_in_order CROSS JOIN commits USING (seq) "
+    f"WHERE agent = ?1 AND tier < {_HELD} ORDER BY tier, u.position, clock, id LIMIT ?2"
+)
+_FIRST_HELD = (
+    f"SELECT seq FROM commits INDEXED BY held_in_order WHERE held IS NOT NULL AND NOT {_READ} "
+    f"ORDER BY urgent DESC, {ORDER} LIMIT ?2"
+)
+_MOVE = f"""
+    WITH RECURSIVE readers(reader) AS ({lists.READERS})
+    UPDATE unread SET (tier, position) = (SELECT {TIER}, c.position FROM commits c WHERE c.seq = unread.seq)
+    WHERE agent IN readers AND seq IN (SELECT value FROM json_each(?))
+"""
+
+
+def tier(urgent: bool, held: str | None) -> int:
+    return _HELD if held else _URGENT if urgent else _ORDINARY
+
+
+def move(index: Index, seqs: Collection[int]) -> None:
+    """Put messages that were released, or whose positions have changed, in their new places in every inbox."""
+    if seqs:
+        index.write(_MOVE, (json.dumps(list(seqs)),))
 
 
 def count(index: Index, agent: Agent) -> int:
@@ -30,11 +58,16 @@ def agents_with_mail(index: Index) -> list[str]:
     return [agent for (agent,) in index.query("SELECT agent FROM totals WHERE list = 'unread' AND total > 0")]
 
 
+def readers(index: Index, seq: int) -> list[str]:
+    """Return the recipients that have not read a message."""
+    query = f"WITH RECURSIVE readers(reader) AS ({lists.READERS}) SELECT agent FROM unread WHERE agent IN readers"
+    return [agent for (agent,) in index.query(f"{query} AND seq = ?", (seq,))]
+
+
 def messages(index: Index, agent: Agent, limit: int | None = None) -> list[Row]:
     """Return unread mail, urgent first and then oldest first."""
-    # Sorting reads each message's row, so the usual case must not read it a second time to see if it is held.
-    own = "seq IN (SELECT seq FROM unread WHERE agent = ?1) AND +held IS NULL"
-    return _urgent_first(index, f"seq IN ({_unread(agent)})" if agent.human else own, agent, limit)
+    first = f"SELECT * FROM ({_FIRST_OWN}) UNION ALL SELECT * FROM ({_FIRST_HELD})" if agent.human else _FIRST_OWN
+    return _urgent_first(index, f"seq IN ({first})", agent, limit)
 
 
 def clocks(index: Index, agent: Agent) -> dict[str, int]:

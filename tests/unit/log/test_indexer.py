@@ -77,7 +77,7 @@ def contents(index):
         "unread": "SELECT id, agent, undelivered, unwoken FROM unread JOIN commits USING (seq) ORDER BY id, agent",
         "unanswered": "SELECT id, agent FROM unanswered JOIN commits USING (seq) ORDER BY id, agent",
         "listed": "SELECT id, list, agent FROM listed JOIN commits USING (seq) ORDER BY 1, 2, 3",
-        "latest_replies": "SELECT branch, thread, id FROM latest_replies ORDER BY 1, 2",
+        "latest_replies": "SELECT channel, thread, id FROM latest_replies ORDER BY 1, 2",
     }
     return {name: index.query(query) for name, query in queries.items()}
 
@@ -143,6 +143,17 @@ def test_each_queue_lists_and_counts_exactly_what_belongs_in_it(seed):
             assert {page.total for page in found} == {len(ids)}, name
         for agent in (human, Agent(id=human.id, machine=human.machine, human=True)):
             assert unread.count(index, agent) == len(unread.messages(index, agent))
+
+
+@pytest.mark.parametrize("seed", range(25))
+def test_an_inbox_is_urgent_first_and_then_in_the_transcripts_order_whatever_moved_or_was_released(seed):
+    seeded = random.Random(seed)
+    index = index_in_some_order(random_history(seeded), seeded)
+    in_order = [id for (id,) in index.query("SELECT id FROM commits ORDER BY urgent DESC, position, clock, id")]
+    for agent in (Agent(id=a.id, machine=a.machine, human=human) for a in AGENTS.values() for human in (False, True)):
+        expected = sorted(unread.clocks(index, agent), key=in_order.index)
+        for limit in (None, 0, 1, 5):
+            assert [row.id for row in unread.messages(index, agent, limit)] == expected[:limit]
 
 
 def test_a_clock_follows_what_it_hears_but_not_by_over_seven_days():

@@ -60,7 +60,7 @@ def test_a_mistake_in_a_search_keeps_both_databases(home, monkeypatch):
         ("DROP TABLE marks", True),
         ("DROP TABLE lease_commits", True),
         ("DROP INDEX by_key", True),
-        ("ALTER TABLE commits DROP COLUMN urgent", True),
+        ("ALTER TABLE commits DROP COLUMN act", True),
         ("DELETE FROM meta", True),
         ("PRAGMA user_version=99", True),
         ("PRAGMA user_version=0", True),
