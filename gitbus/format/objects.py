@@ -125,6 +125,12 @@ def author_of(raw: bytes) -> str:
     return raw.partition(b"\nauthor ")[2].partition(b" ")[0].decode()
 
 
+def date_of(raw: bytes) -> int:
+    """Return the date that a commit claims, or 0 if it is not one that gitbus writes. Nothing is verified."""
+    found = _HEADERS.match(raw)
+    return int(found[6]) if found else 0
+
+
 def verify_commit(raw: bytes) -> Commit:
     found = _HEADERS.match(raw)
     if not found:

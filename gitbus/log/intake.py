@@ -6,10 +6,10 @@ Signatures are checked outside the bus's lock and stored in small batches, so se
 import itertools
 import logging
 import time
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Set
 from typing import TypeVar
 
-from gitbus.format import branches, order
+from gitbus.format import branches, objects, order
 from gitbus.trust.judge import ANY_ARRIVAL, Judge, Verdict
 
 from . import index, unsealing
@@ -22,6 +22,7 @@ T = TypeVar("T")
 # The bus is locked while a chunk is stored, which takes some tens of milliseconds.
 _CHUNK_ROWS = 250
 _GIVE_WAY_S = 0.002
+_EQUALLY_RECENT_S = 60  # the branches of an everyday fetch are this young, and go by name
 
 
 def _receive(bus: Replica, judge: Judge, commits: Iterable[tuple[str, str]], generation: str) -> None:
@@ -133,10 +134,6 @@ def _judged_chunks(
     return chunks(itertools.starmap(judged, commits), weigh)
 
 
-def _redactions_first(tip: tuple[str, str]) -> tuple[bool, str]:
-    return not branches.is_redactions(branches.channel_of(tip[0]) or ""), tip[0]
-
-
 class VerifyBacklog:
     """Tracks the commits that have been fetched but not yet verified, and takes them in a slice at a time.
 
@@ -181,18 +178,43 @@ class VerifyBacklog:
         self._generation = self._bus.generation
         self._tips: Mapping[str, str] = {}
         self._unindexed: dict[str, set[str]] = {}  # by channel, in the order of work: tips that are not indexed
+        self._dates: dict[str, int] = {}  # of each channel's latest tip
         self._walking: dict[str, Iterator[tuple[str, str]]] = {}
         self._walked: list[str] = []
         self._judge = None
 
     def _note(self, theirs: Mapping[str, str]) -> None:
-        """Add the remote's new tips. Channels that were up to date go first, so new mail does not wait for history."""
-        fresh: dict[str, set[str]] = {}
-        # Redactions come before the mail that they hide, and receipts after the mail that they mark.
-        for name, tip in sorted(theirs.items() - self._tips.items(), key=_redactions_first):
+        """Add the remote's new tips, and put the channels in the order of work."""
+        behind, is_changed = set(self._unindexed), False
+        for name, tip in sorted(theirs.items() - self._tips.items()):
             if (channel := branches.channel_of(name)) and not note_on_remote(self._bus, channel, tip):
-                (self._unindexed.get(channel) or fresh.setdefault(channel, set())).add(tip)
-        self._unindexed, self._tips = {**fresh, **self._unindexed}, dict(theirs)
+                self._unindexed.setdefault(channel, set()).add(tip)
+                date = objects.date_of(self._bus.repository.read(tip, "commit") or b"")
+                self._dates[channel], is_changed = max(date, self._dates.get(channel, 0)), True
+        self._tips = dict(theirs)
+        if is_changed and len(self._unindexed) > 1:
+            self._sort(behind)
+
+    def _sort(self, behind: Set[str]) -> None:
+        """Put first the channels that someone is most likely waiting for. `behind` were in the backlog already.
+
+        The index comes out the same in any order, so a tip's date need not be true.
+        """
+        inboxes, now = {f"inbox/{agent.name}" for agent in self._bus.local_agents()}, time.time()
+
+        def place(branch: str) -> tuple[bool, bool, int, bool, bool, float, str]:
+            volume, channel = branches.split(branch)
+            return (
+                not branches.is_redactions(channel),  # before any of the mail that they hide
+                branch in behind,  # new mail does not wait for history
+                -volume,
+                branches.is_receipts(channel),  # after the mail that they mark, which costs less
+                channel not in inboxes,
+                max(0, now - self._dates[branch]) // _EQUALLY_RECENT_S,
+                branch,
+            )
+
+        self._unindexed = {branch: self._unindexed[branch] for branch in sorted(self._unindexed, key=place)}
 
     def _commits(self) -> Iterator[tuple[str, str]]:
         for channel, tips in self._unindexed.items():

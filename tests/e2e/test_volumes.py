@@ -35,7 +35,9 @@ def test_mail_tasks_pins_and_leases_work_across_volumes(solo):
 
     answer = bob.reply(asked.id, "port 8443")
     assert (answer.channel, answer.thread) == ("inbox/alice", asked.id)
-    assert "Channel: v2/inbox/alice\n" in (text := solo.git("log", "-1", "v2/inbox/alice")) and "Cause-Volume: 1" in text
+    assert (
+        "Channel: v2/inbox/alice\n" in (text := solo.git("log", "-1", "v2/inbox/alice")) and "Cause-Volume: 1" in text
+    )
     assert alice.send("bob", "which port?", act="request", key="once")[0].id == asked.id
     alice.send("bob", "a later port")
     assert bodies(bob.inbox()) == ["never force-push", "schema", "a later port"]
@@ -107,7 +109,11 @@ def test_a_drop_says_what_blocks_it_and_forced_it_tells_the_senders(solo, scratc
 
 def test_following_each_piece_of_advice_lets_the_drop_go_ahead(solo, scratch):
     alice, bob = solo.client("alice"), solo.client("bob")
-    [rule], [asked], task = alice.send("all", "a rule"), alice.send("bob", "?", act="query"), alice.task_submit("bob", "x")
+    [rule], [asked], task = (
+        alice.send("all", "a rule"),
+        alice.send("bob", "?", act="query"),
+        alice.task_submit("bob", "x"),
+    )
     solo.run("pin", "add", rule.id, "--as", "alice")
     (skill := scratch / "review").mkdir()
     (skill / "SKILL.md").write_text("---\nname: review\ndescription: How to review\n---\nRead it.\n")

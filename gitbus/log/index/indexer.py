@@ -2,7 +2,7 @@
 
 import sqlite3
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from typing import Any
 
 from gitbus.format import branches, order, records
@@ -187,7 +187,8 @@ class Indexer:
         if message.replaces and shown:
             self._take_over(message.replaces, verdict.id, sender.id, position)
         if not fresh:
-            self._apply_what_came_first(verdict.id, position, message.volume)
+            humans = [agent.id for agent in routing.recipients if agent.human] if message.is_task else []
+            self._apply_what_came_first(verdict.id, position, message.volume, humans)
 
     def drop_volumes(self, last: int) -> None:
         """Remove all that came from the volumes up to this one."""
@@ -328,15 +329,18 @@ class Indexer:
                 self._hide(seq)
         return True
 
-    def _apply_what_came_first(self, message: str, position: int, volume: int) -> None:
-        """Apply the replies, marks and redactions that arrived before their message."""
+    def _apply_what_came_first(self, message: str, position: int, volume: int, humans: Collection[str] = ()) -> None:
+        """Apply the replies, marks and redactions that arrived before their message.
+
+        `humans` are those among its recipients, if it is a task.
+        """
         if message not in self._causes and not self._db.execute(_CAME_FIRST, (message,)).fetchone():
             return
         replies = f"SELECT seq, position, sender, {_ANSWERS} FROM commits WHERE cause = ?"
         for seq, reply_position, sender, answers in self._current.execute(replies, (message,)).fetchall():
             if reply_position <= position:
                 self._reorder_from.append(seq)
-            if answers:
+            if answers and not (sender in humans and self._is_unfinished_task(message)):
                 self._current.execute(f"DELETE FROM unanswered WHERE {_AGENT_AND_MESSAGE}", (sender, message))
         self.any_redacted |= redactions.apply(self.index, message, self._descends)
         early = self.index.query("SELECT mark, agent, cited, volume FROM early_marks WHERE message = ?", (message,))

@@ -22,7 +22,7 @@ _UNWOKEN = (
     "SELECT seq FROM unread INDEXED BY unwoken JOIN commits USING (seq) "
     "WHERE agent = ?1 AND held IS NULL AND unwoken = 1"
 )
-# Each is read in the order of an index, so SQLite sorts only the messages that share a position, and stops at the limit.
+# Each follows an index, so SQLite sorts only the messages that share a position, and stops at the limit.
 _FIRST_OWN = (
     "SELECT seq FROM unread u INDEXED BY unread_in_order CROSS JOIN commits USING (seq) "
     f"WHERE agent = ?1 AND tier < {_HELD} ORDER BY tier, u.position, clock, id LIMIT ?2"

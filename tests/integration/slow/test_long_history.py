@@ -1,13 +1,16 @@
 """A machine works while a long history is still being verified, or indexed again."""
 
 import threading
+import time
 from contextlib import closing
+from itertools import chain, pairwise
+from types import SimpleNamespace
 
 import pytest
 
 from gitbus.committer.core import Committer
 from gitbus.home import Home
-from gitbus.log import index, intake
+from gitbus.log import batch, index, intake
 from gitbus.mode import Mode
 from gitbus.roster import setup
 from gitbus.sync import syncer
@@ -71,6 +74,42 @@ def test_a_new_machine_sends_and_receives_before_old_mail_is_indexed(laptop, new
     assert not newcomer.syncer.backlog.channels
     assert bodies(call(newcomer, "log")["result"]["messages"]) == [*OLD, "Hello", "Welcome"]
     assert laptop.json("audit")["ok"]
+
+
+def test_a_new_machine_can_read_recent_mail_before_it_takes_in_the_rest(world, monkeypatch):
+    laptop = world.first("laptop", "alice", "bob", "carol", "dave")
+    laptop.stop()
+    with closing(Committer(home := Home(laptop.home), home.bus_id(), Mode(is_daemon=False))) as old:
+        send(old, "dave", "alice", "First volume")
+    laptop.run("volume", "roll")
+    laptop.stop()
+    with closing(Committer(home, home.bus_id(), Mode(is_daemon=False))) as old, monkeypatch.context() as patch:
+        send(old, "alice", "dave", "Recent")
+        for to, age_s in (("bob", 7200), ("carol", 3600)):
+            patch.setattr(batch, "time", SimpleNamespace(time=lambda age_s=age_s: time.time() - age_s))
+            send(old, "alice", to, f"{age_s} s old")
+    laptop.client().sync()
+
+    monkeypatch.setattr(syncer, "_FIRST_SLICE_COMMITS", 1)
+    monkeypatch.setattr(syncer, "_SLICE_COMMITS", 1)
+    monkeypatch.setattr(setup, "_INDEX_FOR_S", 0)
+    setup.connect(home := Home(world.blank("mini").home), laptop.text("invite"), "mini", None, None)
+    with closing(Committer(home, home.bus_id(), Mode(is_daemon=True))) as new:
+        readable = [bodies(call(new, "log")["result"]["messages"])]
+        while len(readable) == 1 or new.syncer.backlog.channels:
+            new.syncer.catch_up(whole=False)
+            readable.append(bodies(call(new, "log")["result"]["messages"]))
+    assert max(len(set(after) - set(before)) for before, after in pairwise([[], *readable])) == 1
+    assert list(dict.fromkeys(chain(*readable))) == ["Recent", "3600 s old", "7200 s old", "First volume"]
+
+
+def test_a_new_machine_takes_in_its_own_agents_mail_first(laptop, newcomer):
+    laptop.client().sync()
+    laptop.client("bob").send_many([{"to": to, "body": f"For {to}"} for to in ("alice", "alice", "alice", "carol")])
+    laptop.client().sync()
+    newcomer.syncer.fetch()
+    assert bodies(call(newcomer, "inbox", "carol")["result"]["messages"]) == ["For carol"]
+    assert "inbox/alice" in newcomer.syncer.backlog.channels
 
 
 def test_an_agent_that_moves_to_a_new_machine_does_not_send_a_key_twice(laptop, newcomer):

@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from gitbus.format import order, records
+from gitbus.format import branches, order, records
 from gitbus.format.message import Message
 from gitbus.format.records import Mark
 from gitbus.log.index import Index, attention, unread
@@ -18,18 +18,19 @@ DAY_MS = 86_400_000
 DECISIONS = (records.KEPT, records.DISMISSED)
 
 
-def random_history(seeded):
+def random_history(seeded, volumes=1):
     """Forked channels with wild clocks, replies across them, repeated keys, and receipts."""
     history, messages = {}, []
     for number in range(80):
         to, sender = seeded.sample(sorted(AGENTS), 2)
         is_receipt = messages and seeded.random() < 0.25
-        branch = f"receipts/{to}" if is_receipt else f"inbox/{to}"
+        volume, channel = 1 + number * volumes // 80, f"receipts/{to}" if is_receipt else f"inbox/{to}"
+        branch = branches.in_volume(volume, channel)
         earlier = history.setdefault(branch, [])
         verdict = Verdict(
             f"{seeded.getrandbits(160):040x}", tuple(v.id for v in seeded.sample(earlier, len(earlier[:1])))
         )
-        verdict.cited = seeded.choice("122")
+        verdict.cited = f"{volume}.{seeded.choice('122')}"
         earlier.append(verdict)
         if is_receipt:
             marked = seeded.choice(messages)
@@ -38,7 +39,11 @@ def random_history(seeded):
             continue
         cause = seeded.choice(messages).id if messages and seeded.random() < 0.5 else None
         verdict.message = Message(
-            channel=branch,
+            channel=channel,
+            volume=volume,
+            cause_volume=next(
+                (v.message.volume for v in messages if v.id == cause and v.message.volume < volume), None
+            ),
             subject="s",
             body="b",
             key=str(number if cause else seeded.randrange(30)),
@@ -57,14 +62,16 @@ def random_history(seeded):
     return history
 
 
-def index_in_some_order(history, seeded):
+def index_in_some_order(history, seeded, first_volume=None):
+    """`first_volume` chooses among the volumes that are left the one to finish next."""
     index, left = Index(":memory:", lambda: None), {branch: list(verdicts) for branch, verdicts in history.items()}
     index.reload()
     while left:
         indexer = Indexer(index, lambda later, earlier: later >= earlier)
         for _ in range(seeded.randrange(1, 10)):
             if left:
-                branch = seeded.choice(sorted(left))
+                volume = first_volume and first_volume(branches.split(name)[0] for name in left)
+                branch = seeded.choice([name for name in sorted(left) if volume in (None, branches.split(name)[0])])
                 indexer.add(branch, left[branch].pop(0), synced=True)
                 left = {name: verdicts for name, verdicts in left.items() if verdicts}
         indexer.finish()
@@ -93,6 +100,39 @@ def test_any_order_of_arrival_gives_the_same_index(seed):
     for verdict in (verdict for verdicts in history.values() for verdict in verdicts if verdict.id in place):
         for earlier in (*verdict.parents, verdict.message.in_reply_to):
             assert place.get(earlier, -1) < place[verdict.id]
+
+
+@pytest.mark.parametrize("seed", range(15))
+def test_the_newest_volume_first_gives_the_same_index_as_the_oldest(seed):
+    def everything(index):
+        return contents(index) | {
+            "commits": index.query("SELECT id, position, cause, held, arrival IS NULL FROM commits ORDER BY id"),
+            "places": index.query(
+                "SELECT id, agent, tier, u.position FROM unread u JOIN commits USING (seq) ORDER BY 1, 2"
+            ),
+            "marks": index.query("SELECT * FROM marks ORDER BY 1, 2"),
+            "early_marks": index.query("SELECT * FROM early_marks ORDER BY 1, 2, 3, 4"),
+        }
+
+    seeded = random.Random(seed)
+    history = random_history(seeded, volumes=3)
+    oldest, newest = (everything(index_in_some_order(history, seeded, first)) for first in (min, max))
+    assert newest == oldest
+
+
+@pytest.mark.parametrize("first_volume", [min, max])
+def test_a_humans_reply_leaves_a_task_asked_of_them_whichever_comes_first(first_volume):
+    alice, dana = AGENTS["alice"], Agent(id="dana", machine="laptop", human=True)
+    words = {"subject": "s", "body": "b", "key": "k"}
+    task = Message(channel="inbox/dana", act="request", labels={"Task": "new"}, clock=1, **words)
+    reply = Message(channel="inbox/alice", volume=2, in_reply_to="a" * 40, cause_volume=1, clock=2, **words)
+    history = {
+        task.branch: [Verdict("a" * 40, (), message=task, sender=alice, routing=Routing([dana], None, [dana]))],
+        reply.branch: [Verdict("b" * 40, (), message=reply, sender=dana, routing=Routing([alice], None, [alice]))],
+    }
+    index = index_in_some_order(history, random.Random(0), first_volume)
+    assert task.is_task
+    assert [row.id for row in unread.unanswered(index, dana)] == ["a" * 40]
 
 
 def queues_by_the_rules(history, shown, human):
