@@ -28,15 +28,16 @@ def report(step: str) -> None:
     print(f"[{minutes:2}:{seconds:02}] {step}", file=sys.stderr, flush=True)
 
 
-def grow(rig: Rig, sizes: Sequence[int]) -> Iterator[int]:
+def grow(rig: Rig, sizes: Sequence[int], agents: int = AGENTS) -> Iterator[int]:
     """A machine and its hub. Yields each size once both hold that many messages."""
-    home, written = _enrol(rig, min(sizes[0] // AGENTS, _MOST_PER_JOIN))
+    names = NAMES[:agents]
+    home, written = _enrol(rig, names, min(sizes[0] // agents, _MOST_PER_JOIN))
     rig.run(GITBUS, "hub", "create", rig.root / "hub.git")
     rig.run(GITBUS, "remote", "set", rig.root / "hub.git", home=home)
     for size in sizes:
         # A few large pushes leave the processor to the writers.
         rig.run(GITBUS, "policy", "set", "pushes-per-minute", 1, home=home)
-        _fill(home, written, size)
+        _fill(home, names, written, size)
         report("Pushing the rest")
         with gitbus.Client(home=home) as admin:
             admin.sync()
@@ -44,24 +45,24 @@ def grow(rig: Rig, sizes: Sequence[int]) -> Iterator[int]:
         yield (written := size)
 
 
-def _enrol(rig: Rig, per_join: int) -> tuple[Path, int]:
+def _enrol(rig: Rig, names: list[str], per_join: int) -> tuple[Path, int]:
     """Mail flows while the agents join, so it cites every state of the registry. Returns how much, too."""
-    report(f"{AGENTS} agents join")
+    report(f"{len(names)} agents join")
     home = rig.machine([])
     with gitbus.Client(home=home) as admin:
-        for number, name in enumerate(NAMES):
+        for number, name in enumerate(names):
             admin.call("join", name=name)
-            _write(home, NAMES[: number + 1], per_join, seed=number)
-    return home, per_join * AGENTS
+            _write(home, names[: number + 1], per_join, seed=number)
+    return home, per_join * len(names)
 
 
-def _fill(home: Path, start: int, end: int) -> None:
+def _fill(home: Path, names: list[str], start: int, end: int) -> None:
     """Several writers at once share their flushes."""
 
     def write(done: int) -> None:
         if done == start or done % _REPORT_EVERY < _BATCH:
             report(f"Writing: {done:,} of {end:,}")
-        _write(home, NAMES, min(_BATCH, end - done), seed=done)
+        _write(home, names, min(_BATCH, end - done), seed=done)
 
     with ThreadPoolExecutor(_WRITERS) as pool:
         list(pool.map(write, range(start, end, _BATCH)))

@@ -15,6 +15,7 @@ import gitbus
 from .rig import GITBUS, Rig, Row, ms, timed
 
 _SIZES = (1_000, 100_000)
+_UNREAD = (10, 50_000)
 _BATCH = 500
 _ROUNDS = 21
 _WORDS = [f"word{number}" for number in range(5000)]
@@ -33,6 +34,22 @@ def measure(rig: Rig) -> Iterator[Row]:
         for work in small:
             rounds = [(timed(small[work]), timed(large[work])) for _ in range(_ROUNDS)]
             yield _row(work, *map(statistics.median, zip(*rounds, strict=True)), target="at most 2x")
+
+
+def measure_unread(rig: Rig) -> Iterator[Row]:
+    """Half of the mail is in the reader's inbox, and half in a group."""
+    with ExitStack() as stack:
+        readers = []
+        for its_rig, count in zip((rig, stack.enter_context(Rig())), _UNREAD, strict=True):
+            home = its_rig.machine(["alice", "bob"])
+            alice, bob = (stack.enter_context(gitbus.Client(agent=name, home=home)) for name in ("alice", "bob"))
+            fill(alice, count)
+            readers.append(bob)
+        for work, waiting in (("`inbox`", {}), ("`wait`", {"timeout": 5})):
+            rounds = [[timed(partial(bob.call, "inbox", limit=1, **waiting)) for bob in readers] for _ in range(201)]
+            few, many = map(statistics.median, zip(*rounds, strict=True))
+            name, baseline = f"{work} for the first of {_UNREAD[1]:,} unread", f"of {_UNREAD[0]}: {few * 1000:.2f} ms"
+            yield Row(name, f"{many * 1000:.2f} ms", baseline, f"{many / few:.2f}x the time", "at most 2x")
 
 
 def _row(work: str, small_s: float, large_s: float, target: str) -> Row:

@@ -1,9 +1,11 @@
 """What a new machine pays for the bus's past: for agents that have come and gone, and for old mail."""
 
 import os
+import resource
 import statistics
 import subprocess
 import tempfile
+import time
 from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
@@ -12,11 +14,13 @@ import gitbus
 from gitbus.client import lifecycle
 from gitbus.home import Home
 
+from . import big_bus
 from .history import fill
-from .rig import GITBUS, Rig, Row, ms, timed
+from .rig import GITBUS, Rig, Row, committer_of, ms, timed
 
 _AGENTS = (500, 5000)
 _MESSAGES = 100_000
+_JOINED_MESSAGES, _JOINED_AGENTS = 20_000, 100
 
 
 def measure_connect(rig: Rig) -> Iterator[Row]:
@@ -30,6 +34,36 @@ def measure_job(rig: Rig) -> Iterator[Row]:
     with Rig() as other:
         new, old = _in_turns(9, _after_mail(rig, 0), _after_mail(other, _MESSAGES))
     yield Row(f"A CI job, at {_MESSAGES:,}", ms(old), f"new bus: {ms(new)}", f"{old / new:.2f}x the time", "at most 2x")
+
+
+def measure_join(rig: Rig) -> Iterator[Row]:
+    list(big_bus.grow(rig, [_JOINED_MESSAGES], _JOINED_AGENTS))
+    token = rig.run(GITBUS, "invite", "--uses", 100, home=rig.homes[0])
+    rig.stop_machines()
+    rounds = [_join_and_audit(rig, token) for _ in range(3)]
+    medians = [statistics.median(times) / _JOINED_MESSAGES * 1000 for times in zip(*rounds, strict=True)]
+    for what, join, audit in zip(("time", "processor time"), medians[:2], medians[2:], strict=True):
+        work = f"Joining a bus of {_JOINED_MESSAGES:,}: {what} for each"
+        yield Row(work, f"{join:.2f} ms", f"`audit`: {audit:.2f} ms", f"{join / audit:.2f}x the time", "at most 2x")
+
+
+def _join_and_audit(rig: Rig, token: str) -> list[float]:
+    """Return the time and the processor time that a new machine takes to verify everything, then those of `audit`."""
+
+    def now() -> tuple[float, float]:
+        children = resource.getrusage(resource.RUSAGE_CHILDREN)
+        return time.perf_counter(), children.ru_utime + children.ru_stime
+
+    rig.homes.append(home := Path(tempfile.mkdtemp(dir=rig.root)))
+    start = now()
+    rig.run(GITBUS, "connect", token, home=home)
+    rig.run(GITBUS, "sync", home=home)
+    joined, committer_s = now(), sum(committer_of(home).cpu_times()[:4])
+    lifecycle.stop(Home(home))
+    stopped = now()
+    rig.run(GITBUS, "audit", home=home)
+    end = now()
+    return [joined[0] - start[0], joined[1] - start[1] + committer_s, end[0] - stopped[0], end[1] - stopped[1]]
 
 
 def _in_turns(rounds: int, *works: Callable[[], object]) -> list[float]:

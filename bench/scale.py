@@ -93,7 +93,7 @@ def _against_a_new_bus(stack: ExitStack, rig: Rig) -> Iterator[Row]:
     unread = big.hoarder.call("inbox", limit=0)["total"]
     works: list[tuple[str, Callable[[Pair], float], int, str]] = [
         ("Unread check", Pair.check, 500, "at most 1.5x"),
-        (f"The first of {unread:,} unread, and their count", Pair.check_hoard, 21, ""),
+        (f"The first of {unread:,} unread, and their count", Pair.check_hoard, 21, "at most 2x"),
         (f"`agents`, listing {AGENTS} and not 5", Pair.roster, 11, ""),
         ("Committer start, to its first answer", Pair.start, 9, "at most 1.5x"),
         ("One-message sync", Pair.sync, 21, "at most 1.5x"),
