@@ -56,6 +56,7 @@ bench: .venv/bench bytecode
 
 bench-scale: bytecode
 	$(BIN)/python -m bench.scale
+	$(BIN)/python -m bench.volumes
 
 lint: .venv/lint
 	$(BIN)/ruff check .
