@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from gitbus.api.mail import UNDELIVERABLE
-from gitbus.format import Invalid, objects, records
+from gitbus.format import Invalid, branches, objects, records
 from gitbus.format.message import LEAVES_OPEN, Message
 from gitbus.log import contents, index, intake, views
 from gitbus.log.batch import Batch
@@ -167,6 +167,8 @@ class Returns:
         """The messages that an agent really signed for their branch, and has not sent again under the same key."""
         bus = self._bus
         for branch, commit in index.stranded.disowned(bus.index, after):
+            if branches.is_dropped(branch, bus.state.dropped):  # a key that ends lists no commits of such a branch
+                continue
             try:
                 public = objects.verify_commit(bus.repository.read(commit, "commit") or b"").public
                 holder = bus.state.keys[public][0] if public in bus.state.keys else None

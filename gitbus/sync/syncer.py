@@ -44,7 +44,8 @@ class Syncer:
         self.backoff = Backoff(self.health)
         self.pushes, self.fetches = budget.Bucket(), budget.Bucket()
         self.on_retry: Callable[[], None] = lambda: None  # the sync loop's, while it runs
-        self.on_drop: Callable[[], None] = lambda: None  # removes dropped volumes from this machine
+        # Removes dropped volumes from this machine. It is given the remote's tips as they were before the drop.
+        self.on_drop: Callable[[dict[str, str]], None] = lambda _: None
         self._dropped = 0  # the last volume for which that has been done
         self.planner = Planner(name_of(bus.machine_id))
         self.scope = Scope(bus)
@@ -169,7 +170,7 @@ class Syncer:
         finally:  # only now is it known which branches are gone because their volume was dropped
             self.theirs = self._kept(theirs)
             self._note_changes(self._kept(known))
-        self.forget_dropped()
+        self.forget_dropped(known)
         # Closing one ledger opens the next.
         for volume in itertools.takewhile(lambda volume: volume in bus.volumes, itertools.count(bus.volumes.start)):
             self._take_in_ledger(branches.in_volume(volume, branches.LEASES))
@@ -181,12 +182,12 @@ class Syncer:
             if before is not bus.state:
                 bus.events.publish()
 
-    def forget_dropped(self) -> None:
+    def forget_dropped(self, last_seen: dict[str, str] | None = None) -> None:
         """Remove the volumes that have been dropped, before anything that replaces their mail is taken in."""
         if (dropped := self.bus.state.dropped) == self._dropped or not self.bus.is_member:
             return
         candidates.guard_keys(self.bus)  # a change that was about to end a key has lost to the drop
-        self.on_drop()
+        self.on_drop(last_seen or self.theirs)
         self._dropped, self.backlog, self._followed_up = dropped, VerifyBacklog(self.bus), False
         self.theirs, self.forks = self._kept(self.theirs), self._kept(self.forks)
         self.health.rejected = self._kept(self.health.rejected)

@@ -14,8 +14,8 @@ from gitbus.sync.syncer import Syncer
 from gitbus_registry import drops
 
 _LIMIT_SETTING = "gitbus.sizeLimit"
-# What GitHub advises for a repository. Codeberg's quota is smaller.
-_USUAL_LIMIT, _LIMIT_BY_HOST = 1024 * 2**20, {"codeberg.org": 750 * 2**20}
+# What GitHub advises for a repository. Codeberg asks that private ones stay smaller.
+_USUAL_LIMIT, _LIMIT_BY_HOST = 1024 * 2**20, {"codeberg.org": 100 * 2**20}
 _MOST_BRANCHES = 5000
 _NEAR = 0.7
 _EMPTY = Size(0, None, None)
@@ -42,7 +42,7 @@ def suggestion(bus: Bus, syncer: Syncer) -> str | None:
     with contextlib.suppress(OSError):  # it is not set
         limit = int(git_program.output(bus.repository.path, "config", "--type=int", _LIMIT_SETTING))
     if (size := _disk_use(bus)) > _NEAR * limit:
-        near = f"The repository takes {size >> 20} MiB, and a host may allow only {limit >> 20}."
+        near = f"The repository takes {size / 2**20:.1f} MiB, and a host may allow only {limit / 2**20:.1f}."
     elif len(syncer.theirs) > _NEAR * _MOST_BRANCHES:
         near = f"The remote has {len(syncer.theirs)} branches, and a host may allow only {_MOST_BRANCHES}."
     else:

@@ -39,7 +39,7 @@ class Retention:
         # A command that has learned of no drop has no cause to look.
         self._look_at = 0.0 if syncer.mode.is_daemon else float("inf")
 
-    def remove_dropped(self) -> None:
+    def remove_dropped(self, theirs: dict[str, str]) -> None:
         """Take the dropped volumes out of the index and the refs. The caller holds the remote."""
         bus = self._bus
         state = bus.state
@@ -51,6 +51,10 @@ class Retention:
             news = range(self._removed + 1, state.dropped + 1)
             records = [drops.read(state, v) for v in range(1, state.dropped + 1) if v in local or v in news]
             with bus.batch() as batch:
+                # An index that has just been rebuilt does not know what had reached the remote, which has now lost it.
+                for name, tip in theirs.items():
+                    if (channel := branches.channel_of(name)) and branches.is_dropped(channel, state.dropped):
+                        batch.indexer.mark_synced(channel, [tip])
                 left_out = rewriting.collect(bus, records, self._syncer.health.push_in_doubt)
                 batch.indexer.drop_volumes(state.dropped)
                 rewriting.write_again(bus, batch, left_out)

@@ -130,7 +130,9 @@ def _disowned(bus: Bus, volumes: set[int]) -> Iterator[_Letter]:
                 message = contents.original(bus, id)
             except Invalid:
                 continue
-            yield _Letter(id, bus.state.keys[public][0].id, message, obstacle="its key had ended before it was pushed")
+            holder, key = bus.state.keys[public]
+            if key.principal.partition("@")[2] == bus.machine.name:
+                yield _Letter(id, holder.id, message, obstacle="its key had ended before it was pushed")
 
 
 def _send_again(bus: Bus, batch: Batch, sender: Agent, letter: _Letter, new_ids: dict[str, str]) -> str:

@@ -84,6 +84,8 @@ def connect(machine, admin, lifetime_s=None):
 class Schedule:
     """Each step returns what it did, or None if there was nothing to do it to."""
 
+    weights, refusals = STEPS, REFUSALS
+
     def __init__(self, root, clocks, random, kind=PLAIN):
         self.root, self.clocks, self.random, self.kind = root, clocks, random, kind
         self.owed = ["upgrade", "encrypt"] if kind == UPGRADED else []
@@ -98,6 +100,9 @@ class Schedule:
     def run(self, steps):
         self.random.choice(self.machines).back_up()
         print(self.submit(self.random.choice(self.machines)))
+        self.take_steps(steps)
+
+    def take_steps(self, steps):
         step, upgrade_at = "submit", self.owed and self.random.randint(steps // 2, 3 * steps // 4)
         while steps:
             if self.owed and steps <= upgrade_at and self.random.random() < 0.5:
@@ -105,7 +110,7 @@ class Schedule:
             elif step in ("submit", "step_clock") and self.random.random() < 0.7:  # when a claim tells most
                 step = "claim"
             else:
-                [step] = self.random.choices(list(STEPS), STEPS.values())
+                [step] = self.random.choices(list(self.weights), self.weights.values())
             machine = self.random.choice(self.machines)
             try:
                 if not (done := getattr(self, step)(machine)):
@@ -113,7 +118,9 @@ class Schedule:
                 tally[f"accidents: steps that {step.replace('_', ' ')}"] += 1
             except gitbus.Error as error:
                 is_sealed = error.code == "sealed" and step in MAY_REFUSE_AS_SEALED and self.kind != PLAIN
-                assert error.code in REFUSALS or is_sealed, f"{step} on {machine.name}: {error.code}: {error.message}"
+                assert error.code in self.refusals or is_sealed, (
+                    f"{step} on {machine.name}: {error.code}: {error.message}"
+                )
                 done = f"cannot {step}: {error.code}"
             print(f"{machine.name}: {done}")
             steps -= 1

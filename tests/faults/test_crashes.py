@@ -1,11 +1,15 @@
 """A kill at each step of each kind of change. Whatever it leaves, repeating the command does it exactly once."""
 
+import os
+
 import pytest
 
-from faults.aftermath import Snapshot
+from faults.aftermath import Snapshot, age_locks
 from faults.killing import steps_until_killed
 from faults.rounds import SOAK, chance, some, tally
 from faults.scene import check_sound
+from support.harness import bodies
+from support.volumes import files_with
 
 pytestmark = pytest.mark.usefixtures("no_daemon")
 
@@ -58,3 +62,22 @@ def test_a_sync_and_each_ledger_change(scene, changes):
         print(change)
         for number in each_crash(scene.prepare(change), scene.snapshot, 1, change):
             scene.recover(change, chance(change, number))
+
+
+def test_a_drop_with_its_archive(solo, scratch):
+    alice, bob = solo.client("alice"), solo.client("bob")
+    alice.send("bob", "zebrafish")
+    solo.run("volume", "roll")
+    alice.send("bob", "kept")
+    (archives := scratch / "archives").mkdir()
+
+    def drop():
+        alice.call("volume_drop", volume=1, archive=str(archives / "1.bundle"), force=True)
+
+    for _ in each_crash(drop, Snapshot(solo.home, archives), 3, "drop"):
+        age_locks(scratch)
+        drop()
+        assert bodies(bob.inbox()) == ["kept"] and [mail.notice for mail in alice.inbox()] == ["dropped"]
+        assert files_with("zebrafish", solo.home) == [] and os.listdir(archives) == ["1.bundle"]
+        assert solo.json("audit", "--repo", archives / "1.bundle")["archive"]["recorded"]
+        check_sound(solo.repository)

@@ -96,7 +96,7 @@ MUTATIONS |= {
     "a sealed file is the one listed": ("gitbus/log/unsealing.py", "!= item.blob", "is None", UNOPENED),
     "a sealed note needs format 2": (LEASES, "may_be_sealed=state.format > 1", "may_be_sealed=True", FORMAT_2),
     "a redaction needs format 2": (TRUST, "if state.format < 2:", "if False:", FORMAT_2),
-    "a redaction is on its own branch": (TRUST, 'redaction.branch != f"redactions/{signer.name}"', "False", FORMAT_2),
+    "a redaction is on its own branch": (TRUST, 'redaction.channel != f"redactions/{signer.name}"', "False", FORMAT_2),
     "a redactor is the sender or a human": (TRUST, "(agent.human or agent.id == redaction.sender)", "True", FORMAT_2),
     "a redactor is the machine's": (TRUST, "agent and agent.machine == signer.id and", "agent and", FORMAT_2),
     "a machine that redacts is an admin": (TRUST, "signer.id and signer.admin)", "signer.id)", FORMAT_2),
@@ -158,7 +158,37 @@ MUTATIONS |= {
         GRAPHS,
     ),
     "a retry is the submitter's or a human's": (LEASES, ", leases.RETRY) and", ") and", GRAPHS),
-    "a retry needs format 2": (LEASES, "leases.RETRY and state.format < 2", "None", GRAPHS),
+    "a retry needs format 2": (LEASES, "leases.CLOSE) and state.format < 2", "leases.CLOSE) and False", GRAPHS),
+}
+RETENTION, DROPS = "faults/system/test_retention.py", "integration/slow/test_volumes.py"
+REWRITING, REMOVAL, COVERAGE = (f"gitbus/volumes/{name}.py" for name in ("rewriting", "retention", "coverage"))
+VOLUMES = "unit/trust/test_volumes.py"
+SLIPPED = f"{DROPS}::test_mail_that_slips_in_as_the_drop_is_recorded_is_not_doubled"
+MUTATIONS |= {
+    "mail that a drop left out is written again": (
+        REMOVAL,
+        "rewriting.write_again(bus, batch, left_out)",
+        "",
+        RETENTION,
+    ),
+    "mail that a drop covered is not": (COVERAGE, "(commit.branch, commit.id) in reached or ", "", RETENTION),
+    "marks are written again": (REWRITING, "for mark in left_out.marks)", "for mark in ())", RETENTION),
+    "a forced drop tells the senders": (REMOVAL, "if record.volume in news]", "if False]", RETENTION),
+    "dropped branches are deleted here": (REMOVAL, "bus.repository.delete_refs(refs)", "pass", RETENTION),
+    "dropped branches are deleted there": (REMOVAL, "left = self.on_remote()", "left = []", RETENTION),
+    "dropped text leaves the index's file": (REMOVAL, "bus.index.shrink()", "pass", RETENTION),
+    "a task that may be claimed is not sent again": (
+        REWRITING,
+        "row.synced or may_have_left or task.last",
+        "False",
+        SLIPPED,
+    ),
+    "a commit is in its state's volume": (TRUST, "if volume != state.volume and", "if False and", VOLUMES),
+    "only dropped mail is replaced": (TRUST, "replaces.volume > state.dropped", "replaces.volume < 0", VOLUMES),
+    "a cause in an earlier volume is not awaited": (TRUST, " or reply.cause_volume:", ":", VOLUMES),
+    "volumes change one at a time": (RULES, "    _check_volumes(before, after, changed)\n", "", VOLUMES),
+    "a ledger has begun": (LEASES, "if change.volume > state.volume +", "if 0 > state.volume +", VOLUMES),
+    "a rebuilt index learns what was pushed": (REMOVAL, "batch.indexer.mark_synced(channel, [tip])", "pass", SLIPPED),
 }
 # The schedules can fail in many ways, so these must fail in the right one.
 COMPLAINTS = {
@@ -168,6 +198,9 @@ COMPLAINTS = {
     "a notice of quarantine": "no notice for|no status reports",
     "a finding if no sender is left": "no status reports",
     "claims in elapsed time": "two live holders",
+    "mail that a drop left out is written again": "lost",
+    "mail that a drop covered is not": "dropped history is back",
+    "a forced drop tells the senders": "no notice for",
 }
 
 

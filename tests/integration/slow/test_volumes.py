@@ -107,6 +107,8 @@ def test_mail_that_slips_in_as_the_drop_is_recorded_is_not_doubled(world, pair):
     """The remote gets it after the admin's last look, and another machine reads and answers it."""
     laptop, mini = pair
     desk = world.another("desk", "carol")
+    laptop.client("alice").send("alice", "read long ago")
+    read_everything(laptop, "alice")
     world.sync()
     offline(mini)
     [asked] = mini.client("bob").send("carol", "just in time", act="query")
@@ -125,6 +127,9 @@ def test_mail_that_slips_in_as_the_drop_is_recorded_is_not_doubled(world, pair):
     carol.task_claim(task.id)
     world.sync(mini, desk)
     online(world, laptop)
+    offline(mini)
+    laptop.run("key", "rotate", "alice")  # which makes the other rebuild its index as it hears of the drop
+    online(world, mini)
     world.sync()
 
     again = mini.client("bob").show(asked.id)
@@ -132,6 +137,7 @@ def test_mail_that_slips_in_as_the_drop_is_recorded_is_not_doubled(world, pair):
     assert sorted(bodies(carol.thread(again.id))) == ["just in time", "seen it"]
     assert desk.refused("task", "claim", "--as", "carol")["code"] == "none_free"
     assert "may have been claimed" in mini.client("bob").inbox()[-1].body
+    assert files_with("read long ago", mini.home / "unsent") == []
     late = world.another("late")
     world.sync()
     assert transcript(late) == transcript(desk) == transcript(mini)

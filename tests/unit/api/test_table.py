@@ -27,7 +27,7 @@ def test_what_a_confined_caller_may_do_is_exactly_this():
 
 def test_only_what_would_happen_twice_is_never_repeated():
     once = {name for name, kind in OPERATIONS.items() if not kind.operation.repeatable}
-    assert once == {"invite", "key_rotate", "renotify", "task_retry", "token_revoke", "withdraw"}
+    assert once == {"invite", "key_rotate", "renotify", "task_retry", "token_revoke", "volume_roll", "withdraw"}
     assert not by_name("of_a_later_version", {}).operation.repeatable
 
 

@@ -34,7 +34,7 @@ def tree_of(bus, files):
 
 def redaction_code(bus, by, name, sender=ALICE, branch=None, files=None, edit=lambda text: text):
     branch = branch or f"redactions/{by.name}"
-    text = edit(Redaction(branch, ABSENT, sender.id, name.id).text(bus.registry.head))
+    text = edit(Redaction(branch, ABSENT, sender.id, name.id).text(branch, bus.registry.head))
     return bus.code(bus.commit(by, text, tree=tree_of(bus, files or {})), branch)
 
 
@@ -80,7 +80,7 @@ def test_each_commit_is_judged_by_the_format_that_it_cites():
         change = leases.Change(leases.CANCEL, ALICE.id, ABSENT, "inbox/bob", ALICE.id, note=Note(sealed=b"x"))
         text = records.ledger_text("leases", "Cancel", [("Registry", bus.registry.head), *change.trailers()])
         commit = bus.commit(LAPTOP, text, tree=tree_of(bus, change.note.files()))
-        reason = judge_alone(bus, Judge(bus, bus.registry), commit).reason
+        reason = judge_alone(bus, Judge(bus, bus.registry), "leases", commit).reason
         return bus.code(sealed(bus)), redaction_code(bus, LAPTOP, ALICE), reason and reason.partition(":")[0]
 
     before, plain = bus.registry.head, bus.mail(signer(ALICE))
@@ -142,7 +142,7 @@ def test_a_limited_agent_works_only_for_those_it_may_send_to(bus):
     def reason(submitter):
         change = leases.Change(leases.CLAIM, ci.id, ABSENT, "inbox/ci", submitter.id, key="k", ttl=1000)
         text = records.ledger_text("leases", "Claim", [("Registry", bus.registry.head), *change.trailers()])
-        return judge_alone(bus, Judge(bus, bus.registry), bus.commit(bus.state.machine("job"), text)).reason
+        return judge_alone(bus, Judge(bus, bus.registry), "leases", bus.commit(bus.state.machine("job"), text)).reason
 
     assert (reason(BOB), reason(ci)) == (None, None) and reason(ALICE).startswith("not_allowed")
 

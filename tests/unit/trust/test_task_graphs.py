@@ -16,7 +16,7 @@ TASK, FIRST, SECOND = (digit * 40 for digit in "abc")
 def judged(bus, machine, kind, agent, **fields):
     change = leases.Change(kind, agent.id, TASK, "inbox/bob", ALICE.id, **fields)
     text = records.ledger_text("leases", "Change", [("Registry", bus.registry.head), *change.trailers()])
-    return judge_alone(bus, Judge(bus, bus.registry), bus.commit(machine, text))
+    return judge_alone(bus, Judge(bus, bus.registry), "leases", bus.commit(machine, text))
 
 
 def test_a_schedule_is_public_and_a_bad_value_changes_no_verdict():
