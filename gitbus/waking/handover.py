@@ -84,7 +84,8 @@ class Handover:
         ids = set(_ids(messages))
         pinned = [pin for pin in pinned if pin["id"] not in ids]
         # It may have been named since its start, or its runtime may have dropped what was printed then.
-        missed_start = places.is_automatic(self._bus, agent) or not manifest.hooks.delivers_at("start")
+        may_drop_start = not manifest.hooks.delivers_at("start") or manifest.hooks.start_is_lost_after
+        missed_start = places.is_automatic(self._bus, agent) or may_drop_start
         has_news = messages or pinned or missed_start
         owes_introduction = moment == "start" or (not binding.introduced and moment == "prompt" and has_news)
         introduction = self._introduction(agent, ids) if owes_introduction else ""

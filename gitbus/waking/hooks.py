@@ -117,10 +117,9 @@ def hook_wait(
 
 def _reaches_the_model(manifest: Manifest, event: Event, binder: Binder | None) -> bool:
     """Whether the runtime uses what the hook prints now. Mail handed over otherwise would be marked read unseen."""
-    words = binder.runner.words if binder and binder.runner and event.moment == "start" else []
-    return manifest.hooks.can_deliver(event.name) and not any(
-        map(manifest.hooks.start_is_lost_with.__contains__, words)
-    )
+    hooks, words = manifest.hooks, binder.runner.words if binder and binder.runner else []
+    drops_start = event.source in hooks.start_is_lost_after or any(word in hooks.start_is_lost_with for word in words)
+    return hooks.can_deliver(event.name) and not (event.moment == "start" and drops_start)
 
 
 def _is_settled(bus: Bus, manifest: Manifest, known: Binding | None, event: Event) -> bool:

@@ -69,6 +69,7 @@ class HookTraits:
     prompt_field: str | None = None  # where the prompt's event also fires within a turn: what only a real prompt has
     cap_spans_tools: bool = False  # a tool call does not start its count of continued turns again
     stops_once: bool = False  # it runs no hook at the end of a turn that a hook has continued
+    start_is_lost_after: tuple[str, ...] = ()  # the sources of a start at which it drops what the hook prints
 
     @property
     def installed(self) -> dict[str, str]:
@@ -260,6 +261,7 @@ def _hooks(fields: Fields) -> HookTraits:
         fields.optional("prompt_field"),
         fields.flag("cap_spans_tools"),
         fields.flag("stops_once"),
+        fields.texts("start_is_lost_after"),
     )
 
 

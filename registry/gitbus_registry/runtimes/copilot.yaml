@@ -12,8 +12,8 @@ hooks:
     Stop: stop
     SessionEnd: end
   input:
-    # A subagent has a session id of its own.
-    session: parent_agent_id session_id
+    # A subagent has a session id of its own, and Notification spells the field differently.
+    session: parent_agent_id sessionId session_id
   output:
     start: '{"additionalContext": "$text"}'
     prompt: '{"additionalContext": "$text"}'

@@ -13,8 +13,9 @@ hooks:
   # A subagent's AfterTool looks exactly like its parent's.
   subagent_tool: invoke_agent
   before_tool: BeforeTool
-  # Under ACP the hook runs at session start, but its text never reaches the model.
+  # Under ACP, and after /clear, the hook runs at session start, but its text never reaches the model.
   start_is_lost_with: [--acp, --experimental-acp]
+  start_is_lost_after: [clear]
 wake:
   empty_prompt: Type your message
 transcript: gemini

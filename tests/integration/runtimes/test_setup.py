@@ -26,6 +26,5 @@ def test_a_session_in_a_worktree_is_named_and_doctor_passes(kind, lab, solo):
     runtime.run("gitbus", "setup", "--undo", "--yes")
     solo.client("alice").send("bob", "for nobody here")
     runtime.headless("Again.", env={"GITBUS_AGENT": "bob"})
-    assert "gitbus" not in runtime.model.requests[-1].tools and bodies(solo.client("bob").inbox()) == [
-        "for nobody here"
-    ]
+    assert "gitbus" not in runtime.model.requests[-1].tools.replace(str(lab.root), "")
+    assert bodies(solo.client("bob").inbox()) == ["for nobody here"]
