@@ -44,9 +44,10 @@ def withdraw(ids: tuple[str, ...]) -> None:
 def redact(ids: tuple[str, ...], reason: str | None) -> None:
     """Hide messages' text from every view, on every machine.
 
-    For their sender, a human, or an admin machine. The bytes stay in git, so change any secret that they hold.
+    For their sender, a human, or an admin machine. The bytes stay in git until their volume is dropped, so change any
+    secret that they hold.
     """
     redacted = session().call(Redact(ids=list(ids), reason=reason or ""))
     lines = [f"{plain.short(m)} to {plain.address(m)}: redacted by {m['redacted']}" for m in redacted]
-    stays = "The bytes stay in git, for anyone who can read the repository. If they hold a secret, change it."
-    report_stored(redacted, "\n".join([*lines, stays]))
+    stays = "The bytes stay in git, for anyone who can read the repository, until their volume is dropped."
+    report_stored(redacted, "\n".join([*lines, f"{stays} If they hold a secret, change it."]))

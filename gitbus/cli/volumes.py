@@ -70,8 +70,8 @@ def drop(number: int, archive: str | None, no_archive: bool, force: bool, yes: b
 def _described(preview: DropPreview) -> str:
     found = preview["volume"]
     dates = f", from {found['first_at']} to {found['last_at']}" if found["messages"] else ""
-    held = f"{found['messages']} messages on {preview['branches']} branches{dates}"
-    lines = [f"Volume {found['volume']} takes {_size(found)}, and has {held}."]
+    held = f"Branches: {preview['branches']}. Messages: {found['messages']}{dates}."
+    lines = [f"Volume {found['volume']} takes {_size(found)}. {held}"]
     for blocker in preview["blockers"]:
         some = ", ".join(id[:12] for id in blocker["ids"]) + (", ..." if blocker["count"] > len(blocker["ids"]) else "")
         lines += [f"{blocker['message']}: {blocker['count']} ({some})", f"  {blocker['remedy']}"]

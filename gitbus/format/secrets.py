@@ -38,4 +38,4 @@ def has_password_in_url(data: bytes) -> bool:
 def refuse_secrets(data: bytes, where: str, remedy: str = "Remove it, or add --allow-secret.") -> None:
     for name, shape in _SHAPES:
         if shape.search(data):
-            raise Refused("secret", f"{where} seems to hold {name}, and history is for good. {remedy}")
+            raise Refused("secret", f"{where} seems to hold {name}, and history keeps what is sent. {remedy}")

@@ -147,7 +147,7 @@ def _too_large(bus: Bus, syncer: Syncer, retention: Retention) -> str | None:
     with contextlib.suppress(Unreachable):  # the check of the remote says so
         if left := not syncer.health.error and retention.on_remote():
             again = f"gitbus volume drop {bus.state.dropped} --no-archive"
-            return f"The remote still has {len(left)} branches of dropped volumes. On an admin machine, run: {again}"
+            return f"The remote still has branches of dropped volumes ({len(left)}). On an admin machine, run: {again}"
     return listing.suggestion(bus, syncer)
 
 

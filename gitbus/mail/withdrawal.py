@@ -85,7 +85,7 @@ def _check(bus: Bus, agent: Agent, rows: Sequence[Row], refused: Container[str])
             raise Refused("not_allowed", f"{short} was not sent by {agent.name}.")
         if row.synced:
             advice = f"If it held a secret, change that. To hide its text: gitbus redact {short}"
-            raise Refused("already_synced", f"{short} is on the remote, for good. {advice}")
+            raise Refused("already_synced", f"{short} is on the remote already. {advice}")
     wanted = dict.fromkeys(row.id for row in rows)
     going = _with_followers(bus, wanted)
     _check_all_may_go(bus, going)
@@ -112,7 +112,7 @@ def _check_all_may_go(bus: Bus, going: Mapping[str, str]) -> None:
     for commit, branch in going.items():
         short, key = commit[:12], index.messages.key_of(bus.index, commit)
         if key and index.leases.has_commit(bus.index, key):
-            raise Refused("not_allowed", f"{short} repeats what the leases ledger holds about its task, for good.")
+            raise Refused("not_allowed", f"{short} repeats what the leases ledger holds about its task.")
         if index.commits.has_synced_reply(bus.index, commit):
             raise Refused("not_last", f"A reply to {short} is on the remote, and cannot be verified without it.")
         if any(commit in (ended.accepted or {}).get(branch, ()) for _, ended in bus.state.keys.values()):

@@ -12,7 +12,7 @@ from gitbus.store.clock import uptime
 from .job import Job
 from .link import will_pass
 
-_PROGRESS_GAP_S = 30.0  # each report is a commit, for good
+_PROGRESS_GAP_S = 30.0  # each report is a commit
 _RENEWALS_PER_TERM = 3  # so that one can fail
 _WATCH_S = 1.0  # how soon news is noticed
 _RETRY_S = 5.0  # after a renewal has failed
