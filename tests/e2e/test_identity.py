@@ -68,6 +68,9 @@ def test_a_binding_survives_clear_and_outranks_the_environment(solo, project, ru
         for number, (session, name) in enumerate([(two, "bob"), (one, "alice")] * 2):
             session.id = f"cleared-{number}"
             text = session.fire("SessionStart", source="clear")
+            if runtime == "gemini":  # which drops what is printed then
+                assert not text
+                text = session.fire("BeforeAgent")
             assert f"the agent {name}@" in text and text.count("| for") == text.count(f"| for {name}") == (number < 2)
             assert who(session) == name
 
