@@ -17,6 +17,8 @@ HEARTBEAT = "heartbeat"
 HEARTBEAT_S = 1.0
 # An answer with this field asks for an `OfferEnvironment`, and holds that request's other arguments.
 WANTS_ENVIRONMENT = "wants_environment"
+# A send with this field true has keys that were made for it and never sent before, so history cannot hold them.
+NEW_KEYS = "new_keys"
 # The socket option whose value starts with the other end's process id. macOS calls it SOL_LOCAL, LOCAL_PEERPID.
 PEER_PID = (0, 2) if sys.platform == "darwin" else (_socket.SOL_SOCKET, _socket.SO_PEERCRED)
 # As in gitbus_registry.runtimes, which is too slow to import for every command.

@@ -100,11 +100,12 @@ def _send(target: Json, wait: str | None, timeout: float | None, **options: Any)
 @contextmanager
 def _sending(target: Json, text: str | None, file: str | None, **options: Any) -> Iterator[list[MessageView]]:
     """Send. If that or the block fails, the caller learns what was stored, or the key that makes a retry safe."""
+    is_key_new = options["key"] is None
     key, attach = key_or_new(options.pop("key")), [os.path.abspath(path) for path in options.pop("attach")]
     draft = Draft(**target, **options, body=read_body(text, file), key=key, attach=attach)
     stored: list[MessageView] = []
     try:
-        stored = complete(session().core.send([draft]))
+        stored = complete(session().core.send([draft], is_key_new))
         for warning in filter(None, map(plain.warning, stored)):
             output.warn(f"gitbus: warning: {warning}")
         yield stored

@@ -18,8 +18,10 @@ from gitbus.version import __version__
 T = TypeVar("T")
 _ATTEMPTS = 8
 _DENIALS = (errno.EPERM, errno.EACCES, errno.EROFS, errno.EAFNOSUPPORT)
-# A new committer may have an index to rebuild, and a command without one may be waiting on the remote.
+# A command that runs without a committer may have an index to rebuild, or be waiting on the remote.
 _START_TIMEOUT_S = 120.0
+# Replaces a request's opening brace, which saves encoding it twice.
+_NEW_KEYS = f'{{"{protocol.NEW_KEYS}":true,'.encode()
 
 
 class IO(Protocol):
@@ -72,15 +74,19 @@ class Connection:
             self._socket.close()
         self._socket = None
 
-    async def request(self, line: bytes, limits: Limits, repeatable: bool) -> Json:
-        """Return the committer's response. If it dies first, a `repeatable` request goes to the next one."""
+    async def request(self, line: bytes, limits: Limits, repeatable: bool, new_keys: bool = False) -> Json:
+        """Return the committer's response. If it dies first, a `repeatable` request goes to the next one.
+
+        `new_keys` says that the request's keys were made for it. A try that may be a repeat does not say so.
+        """
         self.repeated, failure = False, None
         for _ in range(_ATTEMPTS):
             try:
                 if not self._socket and (lock := await self._connect_or_lock(limits)) is not None:
                     return await self._serve_in_this_process(lock, line)
+                sent = _NEW_KEYS + line[1:] if new_keys and not self.repeated else line
                 try:
-                    return await self._exchange(line, limits)
+                    return await self._exchange(sent, limits)
                 finally:
                     self.repeated |= self._unanswered
             except OSError as error:

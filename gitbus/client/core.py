@@ -67,9 +67,9 @@ class Core:
     def close(self) -> None:
         self.connection.close()
 
-    async def call(self, request: Request[R], waited_s: float = 0) -> R:
+    async def call(self, request: Request[R], waited_s: float = 0, new_keys: bool = False) -> R:
         """`waited_s` is how long this request has been repeated for. Without a daemon, that spaces out its fetches."""
-        response = await self._deliver(request, waited_s)
+        response = await self._deliver(request, waited_s, new_keys)
         if protocol.WANTS_ENVIRONMENT in response and await self._offer(response[protocol.WANTS_ENVIRONMENT]):
             response = await self._deliver(request)
         if "error" in response:
@@ -85,10 +85,13 @@ class Core:
             error.details["key"] = vars(request)["key"]
             raise
 
-    async def send(self, drafts: Sequence[Draft]) -> list[MessageView]:
-        """Store the drafts. After NotStored or Refused, the same drafts are safe to send again."""
+    async def send(self, drafts: Sequence[Draft], new_keys: bool = False) -> list[MessageView]:
+        """Store the drafts. After NotStored or Refused, the same drafts are safe to send again.
+
+        `new_keys` says that every key was made for this call, so that it need not wait for an index to be rebuilt.
+        """
         try:
-            stored = await self.call(Send(messages=drafts))
+            stored = await self.call(Send(messages=drafts), new_keys=new_keys)
         except NotStored as error:
             error.details.update(_keys(drafts))
             raise
@@ -181,14 +184,14 @@ class Core:
             return limits._replace(silence_s=min(wait_s, _LONGEST_WAIT_S) + _WAIT_GRACE_S)
         return limits
 
-    async def _deliver(self, request: Request[Any], waited_s: float = 0) -> Json:
+    async def _deliver(self, request: Request[Any], waited_s: float = 0, new_keys: bool = False) -> Json:
         """Use the socket, or a mailbox where a sandbox denies the socket."""
         connection, line, limits = self.connection, self._encode(request, waited_s), self._limits(request)
         if files := self._files:
             connection.repeated = False
         else:
             try:
-                return await connection.request(line, limits, request.operation.repeatable)
+                return await connection.request(line, limits, request.operation.repeatable, new_keys)
             except Denied:
                 from .files import FileTransport
 

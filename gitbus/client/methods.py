@@ -74,8 +74,10 @@ class Methods:
 
     async def send_many(self, messages: Iterable[Mapping[str, Any]]) -> list[Message]:
         """Send several at once. Each item has the arguments of `send`, and all are checked before any is stored."""
-        drafts = [_draft(message) for message in messages]
-        return _messages(await self.core.send(drafts) if drafts else [])
+        given = list(messages)
+        drafts = [_draft(message) for message in given]
+        new_keys = all(message.get("key") is None for message in given)
+        return _messages(await self.core.send(drafts, new_keys) if drafts else [])
 
     async def reply(self, /, id: str, body: str, **options: Any) -> Message:
         """Reply in the same thread. It takes the options of `send`."""

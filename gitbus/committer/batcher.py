@@ -24,7 +24,7 @@ from .peer import Peer
 
 logger = logging.getLogger(__name__)
 _LONGEST_REQUEST_BYTES = 65536
-_PLAIN_FIELDS = {"op", "caller", "args"}
+_PLAIN_FIELDS = {"op", "caller", "args", protocol.NEW_KEYS}
 
 
 def is_plain_send(document: Json) -> bool:

@@ -34,14 +34,17 @@ from gitbus.waking.twins import Twins
 
 from . import upkeep
 from .dispatch import Dispatcher
+from .gate import IndexGate
 
 
 class Committer:
     """Only the server and `in_command` hold one. An operation gets the parts that it names."""
 
-    def __init__(self, home: Home, bus_id: str, mode: Mode) -> None:
+    def __init__(self, home: Home, bus_id: str, mode: Mode, may_stay_behind: bool = False) -> None:
+        """With `may_stay_behind` it does not wait for the index, and the caller must see to `gate`."""
         self.mode = mode
-        self.bus = bus = Bus(home, bus_id)
+        self.bus = bus = Bus(home, bus_id, may_stay_behind)
+        self.gate = IndexGate(bus)
         self.writer = writer = Writer(bus)
         sessions, rates = Sessions(home, bus.time), SendRates(bus)
         self.syncer = syncer = Syncer(bus, mode)
@@ -59,7 +62,7 @@ class Committer:
         self.retention = Retention(bus, syncer)
         syncer.on_drop = self.retention.remove_dropped
         self.chores = Chores(bus, ledgers, tasks, returns, PinCopier(bus, writer), self.retention)
-        self.dispatcher = Dispatcher(bus, sessions, syncer, self.chores, self.presence)
+        self.dispatcher = Dispatcher(bus, sessions, syncer, self.chores, self.presence, self.gate)
         self.mailboxes = MailboxService(Backend(bus, sessions, syncer, self.post, self.dispatcher.handle), mode)
         self.dispatcher.provide(mode, bus, sessions, writer, rates, syncer, ledgers, self.presence, self.post, tasks)
         self.dispatcher.provide(budget, Handover(bus, sessions, budget), self.notifier, self.chores, self.mailboxes)

@@ -35,7 +35,7 @@ def run(home: Home, lock: int, report_to: int | None = None) -> None:
     _tune_for_many_threads()
     try:
         _log_to_file(home, also_stderr=report_to is None)
-        server = Server(Committer(home, home.bus_id(), Mode(is_daemon=True)), lock)
+        server = Server(Committer(home, home.bus_id(), Mode(is_daemon=True), may_stay_behind=True), lock)
     except Exception as error:
         if report_to is None:
             raise as_error(error) from None

@@ -35,6 +35,7 @@ from gitbus.sync.syncer import Syncer
 from gitbus.sync.transport import git
 
 from .environments import Environments
+from .gate import IndexGate
 
 # Importing a feature's modules attaches their handlers to the table.
 for _feature in (sessions, mail, tasks, knowledge, volumes, waking, roster, health):
@@ -44,13 +45,14 @@ for _feature in (sessions, mail, tasks, knowledge, volumes, waking, roster, heal
 
 class Dispatcher:
     def __init__(
-        self, bus: Bus, sessions: Sessions, syncer: Syncer, chores: Chores, presence: PresencePublisher
+        self, bus: Bus, sessions: Sessions, syncer: Syncer, chores: Chores, presence: PresencePublisher, gate: IndexGate
     ) -> None:
         self._bus = bus
         self._sessions = sessions
         self._syncer = syncer
         self._chores = chores
         self._presence = presence
+        self._gate = gate
         self.environments = Environments(syncer)
         self._tokens = Tokens(bus)
         self._parts: dict[type, object] = {Environments: self.environments, Tokens: self._tokens}
@@ -70,7 +72,7 @@ class Dispatcher:
             response = guarded(self._bus, lambda: self._respond(document, request, identity))
         except Error as error:
             response, failure = protocol.failure(error), error
-        if identity.confinement:
+        if identity.confinement or not self._gate.is_open:  # an offer of an environment would wait at the gate
             return response
         if isinstance(request, HookCall):  # it has sent its environment already
             self.environments.offer(request.environment)
@@ -109,6 +111,7 @@ class Dispatcher:
         if identity.confinement and document.get("inherited"):
             identity.follow_process()
         self._bus.config.refresh()
+        self._gate.wait(document, request, identity)
         effect = request.operation.effect
         if request.operation.wide:
             self._syncer.fetch_everything()

@@ -59,15 +59,11 @@ class Server:
         """Run until stopped. Returns whether another version of gitbus should take over."""
         with contextlib.suppress(RegistryError):  # every request reports it
             self._committer.bus.config.refresh()
-        self._sync.start()
-        self._committer.notifier.start()
-        self._committer.mailboxes.start()
-        self._mode.spawn("batcher", self._batcher.run)
         self._mode.spawn("heartbeat", self._beat)
-        self._mode.spawn("upkeep", self._tidy)
-        self._mode.spawn("presence", self._report_presence)
-        self._mode.spawn("usage", lambda: self._committer.meter.run(lambda: self._mode.running))
-        self._mode.spawn("roster", self._tend_roster)
+        if self._committer.gate.is_open:
+            self._start_background_work()
+        else:
+            self._mode.spawn("index", self._catch_up)
         installed, replaced_ticks, next_tick = durable.stamp(version.__file__), 0, 0.0
         try:
             while self._mode.running and replaced_ticks < _INSTALL_SETTLE_TICKS:
@@ -82,6 +78,27 @@ class Server:
             return self._mode.running
         finally:
             self._shut_down()
+
+    def _catch_up(self) -> None:
+        """Finish the index, while sends are served. Background work, like most requests, needs all of it."""
+        self._committer.gate.catch_up()
+        try:
+            if self._mode.running:
+                self._start_background_work()
+        except BaseException:
+            self.stop()
+            raise
+        self._committer.gate.open()
+
+    def _start_background_work(self) -> None:
+        self._sync.start()
+        self._committer.notifier.start()
+        self._committer.mailboxes.start()
+        self._mode.spawn("batcher", self._batcher.run)
+        self._mode.spawn("upkeep", self._tidy)
+        self._mode.spawn("presence", self._report_presence)
+        self._mode.spawn("usage", lambda: self._committer.meter.run(lambda: self._mode.running))
+        self._mode.spawn("roster", self._tend_roster)
 
     def _still_at_home(self) -> bool:
         """False once the socket or the lock has been removed or replaced, as when the home is deleted."""
@@ -117,7 +134,7 @@ class Server:
 
     def _talk(self, connection: socket.socket) -> None:
         """One client's thread: a greeting, and then its requests, one at a time."""
-        peer, greeted = Peer(connection), False
+        peer, greeted, gate = Peer(connection), False, self._committer.gate
         with contextlib.suppress(OSError), connection:
             while (line := peer.read_line()) and self._mode.running:
                 if not line.endswith(b"\n"):
@@ -130,7 +147,7 @@ class Server:
                 response = self._respond(peer, request) if greeted else self._greet(peer, request)
                 peer.answer(protocol.to_line(response))
                 greeted |= "protocol" in response
-                if is_plain_send(request) and "result" in response and not peer.received:
+                if is_plain_send(request) and "result" in response and not peer.received and gate.is_open:
                     self._batcher.lend(peer)
         self._wanting_heartbeats.discard(peer)
 

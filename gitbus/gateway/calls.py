@@ -27,14 +27,14 @@ _LONGEST_WAIT_S = 5.0
 class _TokenCore(Core):
     """A connection that all holders share, one request at a time. Each request carries its own token's digest."""
 
-    async def call(self, request: Request[R], waited_s: float = 0) -> R:
+    async def call(self, request: Request[R], waited_s: float = 0, new_keys: bool = False) -> R:
         call = current_call.get()
         self.caller = Caller()
         self.confinement = {"confined": True, "token": call.holder.digest, "model": not call.is_plain_json}
         if wait_s := vars(request).get("timeout"):
             return await super().call(request.replace(timeout=min(wait_s, _LONGEST_WAIT_S)), waited_s)
         async with call.holder.working:
-            return await super().call(request, waited_s)
+            return await super().call(request, waited_s, new_keys)
 
 
 class _TokenClient(ToolClient):

@@ -6,6 +6,8 @@ leaves only unreachable objects; a crash after them is replayed into the index a
 When a channel has several heads, its ref is a provisional merge of them. New mail builds on this
 machine's own head instead, so that merge can be replaced until the remote has it. If that head waits behind
 a message that the remote refuses, new mail builds on what came before, and the refused one stays as another head.
+
+On a branch that is behind, new mail builds on the ref and is left out of the index: see behind.py.
 """
 
 import time
@@ -51,6 +53,7 @@ class Batch:
         # Called if the batch is dropped, to undo what its jobs did outside it.
         self.on_rollback: list[Callable[[], object]] = []
         self._objects: dict[str, Object] = {}
+        self._unindexed_tips: dict[str, str] = {}  # of the branches that are behind, and have got new mail
 
     @property
     def index(self) -> Index:
@@ -89,7 +92,10 @@ class Batch:
         verdict.message, verdict.sender, verdict.routing = message, sender, routing
         if (public_key := sealed.public_key(message, signer.key)) != message.key:
             verdict.message, verdict.real_key = replace(message, key=public_key), message.key
-        self.add(message.branch, verdict, fresh=True)
+        if message.branch in self.bus.behind:
+            self._unindexed_tips[message.branch] = verdict.id
+        else:
+            self.add(message.branch, verdict, fresh=True)
         return verdict
 
     def append_marks(self, marks: Iterable[Mark]) -> None:
@@ -132,7 +138,12 @@ class Batch:
         others = [head for head in heads if head not in verdict.parents]
         extends_own = fresh or not heads or heads[0] in verdict.parents
         self.heads[branch] = (verdict.id, *others) if extends_own else (*others, verdict.id)
-        if verdict.message and verdict.sender and not fresh:
+        if not fresh:
+            self.follow_clock(verdict)
+
+    def follow_clock(self, verdict: Verdict) -> None:
+        """Move the clock past a message that was not written just now."""
+        if verdict.message and verdict.sender:
             clock = verdict.message.clock
             ours = verdict.sender.machine == self.bus.machine_id
             heard = order.clock_after_receiving(self.clock, clock, int(time.time() * 1000))
@@ -141,9 +152,9 @@ class Batch:
     def commit(self) -> None:
         bus = self.bus
         changed, moves = {}, {}
-        for branch, heads in self.heads.items():
-            old = bus.branches.get(branch, NO_BRANCH).ref
-            new = old if branch in self.catching_up else self._join(branch, heads)
+        for branch in {**self.heads, **self._unindexed_tips}:
+            heads, old = self.heads_of(branch), bus.branches.get(branch, NO_BRANCH).ref
+            new = self._unindexed_tips.get(branch) or (old if branch in self.catching_up else self._join(branch, heads))
             changed[branch] = Branch(heads, new)
             if new and new != old:
                 moves[HEADS + branch] = Move(old, new)
@@ -155,7 +166,7 @@ class Batch:
         with bus.repository.moving_refs(moves):
             bus.repository.write([*empty_tree, *self._objects.values()], meanwhile=self.indexer.finish)
         bus.has_empty_tree |= bool(empty_tree)
-        for branch in (branch for branch, (heads, _) in changed.items() if not heads):
+        for branch in (branch for branch, (_, ref) in changed.items() if not ref):
             bus.repository.delete_ref(HEADS + branch)
         bus.index.commit()
         bus.branches = {**bus.branches, **changed}
@@ -167,6 +178,9 @@ class Batch:
         return set(waiting.behind(self.index, self.bus.refused)) if self.bus.refused else set()
 
     def _parent_on(self, branch: str) -> tuple[str, ...]:
+        if branch in self.bus.behind:
+            tip = self._unindexed_tips.get(branch, self.bus.branches[branch].ref)
+            return (tip,) if tip else ()
         heads = self.heads_of(branch)
         if heads and heads[0] in self._waiting:
             heads = tuple(waiting.heads_without(self.index, branch, heads, self._waiting))

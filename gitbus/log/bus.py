@@ -22,11 +22,13 @@ logger = logging.getLogger(__name__)
 class Bus(Replica):
     """A replica whose index is kept in line with git, together with this machine's settings."""
 
-    def __init__(self, home: Home, bus_id: str) -> None:
+    def __init__(self, home: Home, bus_id: str, may_stay_behind: bool = False) -> None:
+        """With `may_stay_behind`, the caller must run `recovery.finish` if any branch is left in `behind`."""
         super().__init__(home, bus_id, Index(home.index, partial(recovery.load, self)))
         self.config = Config(home.config)
         # Whether this machine has a way to wake an agent. Receipts and message states say so. The notifier sets it.
         self.can_wake: Callable[[Agent], bool] = lambda agent: False
+        self.may_stay_behind = may_stay_behind
         try:
             self.index.reload()
         except DatabaseError as error:
@@ -34,6 +36,7 @@ class Bus(Replica):
                 raise
             logger.warning("rebuilding the index: %s", error)
             self.index.rebuild()
+        self.may_stay_behind = False  # from now on, a reload may have readers waiting for the lock
 
     def close(self) -> None:
         self.index.close()
@@ -50,6 +53,7 @@ class Bus(Replica):
         twin = copy.copy(self)
         twin.index = Index(f"{self.index.path}.new", partial(recovery.load, twin))
         twin.lock, twin.events = twin.index.lock, Events()
+        twin.clock = 0  # a batch saves the clock only when it moves
         try:
             twin.index.rebuild()
             for branch, commit in on_remote:

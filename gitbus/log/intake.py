@@ -27,7 +27,7 @@ _EQUALLY_RECENT_S = 60  # the branches of an everyday fetch are this young, and 
 
 def _receive(bus: Replica, judge: Judge, commits: Iterable[tuple[str, str]], generation: str) -> None:
     """Take in commits that the remote holds, as (channel, id), unless the index is rebuilt meanwhile."""
-    for chunk in _judged_chunks(bus, judge, commits):
+    for chunk in judged_chunks(bus, judge, commits):
         with open_batch(bus) as batch:
             if bus.generation != generation:
                 return
@@ -51,7 +51,7 @@ def note_on_remote(bus: Replica, branch: str, commit: str) -> bool:
     return synced is not None
 
 
-def _unindexed(bus: Replica, branch: str, tips: Sequence[str]) -> Iterator[tuple[str, str]]:
+def unindexed(bus: Replica, branch: str, tips: Sequence[str]) -> Iterator[tuple[str, str]]:
     """Yield (branch, id) for each commit up to these tips that the index lacks, parents first."""
     is_new = not bus.branches.get(branch, NO_BRANCH).heads
 
@@ -59,25 +59,6 @@ def _unindexed(bus: Replica, branch: str, tips: Sequence[str]) -> Iterator[tuple
         return not is_new and index.commits.is_synced(bus.index, branch, commit) is not None
 
     return ((branch, commit) for commit in order.parents_first(tips, bus.repository.parents, is_indexed))
-
-
-def catch_up(bus: Replica, refs: Mapping[str, str | None]) -> None:
-    """Index local branches that moved without the index. Mail that was cut from one is merged back."""
-    if refs:
-        with open_batch(bus):  # a crash part-way must leave these branches marked as unfinished
-            index.branches.begin_catching_up(bus.index, refs)
-        commits = (pair for branch, ref in refs.items() if ref for pair in _unindexed(bus, branch, [ref]))
-        for chunk in _judged_chunks(bus, bus.judge(), commits):
-            with open_batch(bus) as batch:
-                batch.catching_up.update(refs)
-                for branch, verdict in chunk:
-                    batch.add(branch, verdict)
-        with open_batch(bus) as batch:
-            if not bus.is_member:  # it has no key to merge with
-                batch.catching_up.update(refs)
-            batch.heads.update({branch: batch.heads_of(branch) for branch in refs})
-            index.branches.finish_catching_up(bus.index)
-    settle_pending(bus)
 
 
 def settle_pending(bus: Replica) -> None:
@@ -116,7 +97,7 @@ def chunks(items: Iterable[T], weigh: Callable[[T], int] = lambda item: 1) -> It
         yield chunk
 
 
-def _judged_chunks(
+def judged_chunks(
     bus: Replica, judge: Judge, commits: Iterable[tuple[str, str]]
 ) -> Iterator[list[tuple[str, Verdict]]]:
     def judged(branch: str, commit: str) -> tuple[str, Verdict]:
@@ -218,7 +199,7 @@ class VerifyBacklog:
 
     def _commits(self) -> Iterator[tuple[str, str]]:
         for channel, tips in self._unindexed.items():
-            walk = self._walking.setdefault(channel, _unindexed(self._bus, channel, sorted(tips)))
+            walk = self._walking.setdefault(channel, unindexed(self._bus, channel, sorted(tips)))
             # `yield from` the walk itself would close it at the end of a slice.
             yield from itertools.chain(walk)
             del self._walking[channel]

@@ -8,7 +8,7 @@ from gitbus.format.branches import REGISTRY
 from gitbus.store.repository import HEADS
 from gitbus.trust.ledger import Ledger
 
-from . import index, intake, leases, ledgers
+from . import behind, index, intake, leases, ledgers
 from .index.branches import NO_BRANCH, Branch
 from .replica import Replica
 
@@ -29,7 +29,6 @@ def load(bus: Replica) -> None:
         logger.warning("rebuilding the index: it lists commits that the repository lacks")
         return bus.index.rebuild()
 
-    channels = sorted(name for name in differing if branches.is_channel(name))
     bus.branches = {
         name: Branch(indexed.get(name, NO_BRANCH).heads, on_disk.get(name))
         for name in filter(branches.is_channel, indexed.keys() | on_disk.keys())
@@ -38,13 +37,24 @@ def load(bus: Replica) -> None:
     bus.closed_ledgers = index.leases.closed(bus.index)
     _load_registry(bus, indexed.get(REGISTRY, NO_BRANCH).ref, on_disk.get(REGISTRY))
     if bus.generation == generation:  # otherwise an ended key has just caused a rebuild
-        intake.catch_up(bus, {name: on_disk.get(name) for name in channels})
-        for name in sorted(filter(branches.is_leases, on_disk.keys() | bus.leases_tips.keys()), key=branches.split):
-            if disk_tip := on_disk.get(name):
-                leases.advance(bus, name, disk_tip)
-            if (tip := bus.leases_tips.get(name)) and tip != disk_tip:
-                logger.warning("%s was moved back from outside; restoring it", name)
-                bus.repository.set_ref(HEADS + name, tip)
+        behind.note(bus, filter(branches.is_channel, differing))
+        if bus.behind and bus.may_stay_behind:
+            behind.follow_clocks(bus)
+        else:
+            finish(bus)
+
+
+def finish(bus: Replica) -> None:
+    """Index the channels that are behind, and then the `leases` ledgers."""
+    behind.catch_up(bus)
+    intake.settle_pending(bus)
+    on_disk = bus.repository.refs(HEADS)
+    for name in sorted(filter(branches.is_leases, on_disk.keys() | bus.leases_tips.keys()), key=branches.split):
+        if disk_tip := on_disk.get(name):
+            leases.advance(bus, name, disk_tip)
+        if (tip := bus.leases_tips.get(name)) and tip != disk_tip:
+            logger.warning("%s was moved back from outside; restoring it", name)
+            bus.repository.set_ref(HEADS + name, tip)
 
 
 def _load_registry(bus: Replica, indexed_tip: str | None, disk_tip: str | None) -> None:

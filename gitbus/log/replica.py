@@ -2,8 +2,8 @@
 
 It is what batches, intake, the ledgers and recovery work on. `Bus` puts those together for the layers above.
 
-`lock` guards the index and the refs, and is never held across the network. `state` and `branches`
-are replaced rather than changed, so they may be read without it.
+`lock` guards the index and the refs, and is never held across the network. `state`, `branches` and
+`behind` are replaced rather than changed, so they may be read without it.
 """
 
 from collections.abc import Callable, Mapping
@@ -53,6 +53,8 @@ class Replica:
         self.time = Clock(home.file("clock.json"))
         self.ending_keys: set[str] = set()
         self.refused: tuple[str, ...] = ()  # messages that the remote refuses, on which no new mail builds
+        self.behind: frozenset[str] = frozenset()  # branches that are not indexed up to their refs: see behind.py
+        self.may_stay_behind = False  # whether loading the index leaves those to `recovery.finish`
         self.has_empty_tree = False
         self.is_narrow = False  # it has fetched only the registry and its own mail: see gitbus.sync.scope
         self.state_before_intake: State | None = None  # set while a fetch is being taken in

@@ -74,6 +74,8 @@ def _warning(bus: Bus, sessions: Sessions, agent: Agent) -> str | None:
     if agent.machine == bus.machine_id:
         is_stopped = presence.of_local(sessions, agent) == "stopped" or sessions.have_died(agent.id)
         return stopped if is_stopped else None
+    if bus.behind:  # its machine's receipts may not be indexed yet
+        return None
     machine, now = name_of(agent.machine), time.time()
     report, _ = index.presence.report_of(bus.index, machine)
     heard = index.presence.last_heard(bus.index, machine)

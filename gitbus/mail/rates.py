@@ -7,7 +7,7 @@ from collections import deque
 from pathlib import Path
 
 from gitbus.api.errors import Refused
-from gitbus.log import index
+from gitbus.log import behind, index
 from gitbus.log.batch import Batch
 from gitbus.log.bus import Bus
 from gitbus.store import durable
@@ -42,6 +42,7 @@ class SendRates:
             return
         if agent.id not in self._sent:  # a restart must not reset the count
             dates, lead = index.counts.send_dates(self._bus.index, agent.id, _RECENT_ROWS), self._bus.time.wall(0)
+            dates += behind.send_dates(self._bus, agent, now + min(lead, 0) - _WINDOW_S, _RECENT_ROWS)
             # A date may be from before the wall clock was stepped, or after.
             moments = (date - lead if now - _WINDOW_S < date - lead <= now else date for date in dates)
             self._sent[agent.id] = deque(sorted(moment for moment in moments if moment <= now))

@@ -143,8 +143,9 @@ class Mail:
         return self._history(ctx, found[::-1][skip:], lambda shown: f"{more}Call again with skip={skip + shown}")
 
     async def _send(self, ctx: Ctx, draft: Draft, attach: list[str] | None) -> CallToolResult:
+        is_key_new = not draft.key
         draft = draft.replace(key=draft.key or new_key(), attach=[os.path.abspath(path) for path in attach or ()])
-        stored = await self._calls.run(ctx, lambda core: core.send([draft]))
+        stored = await self._calls.run(ctx, lambda core: core.send([draft], is_key_new))
         where = f" (bus {bus})" if (bus := self._calls.bus_label()) else ""
         lines = [", but ".join(filter(None, (plain.outcome(m) + where, plain.warning(m)))) for m in stored]
         return self._calls.result(ctx, "\n".join(lines), {"messages": stored})

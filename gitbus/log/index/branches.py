@@ -50,8 +50,8 @@ def begin_catching_up(index: Index, branches: Iterable[str]) -> None:
     index.write("INSERT OR REPLACE INTO meta VALUES (?, 'catching up')", *((branch,) for branch in branches))
 
 
-def finish_catching_up(index: Index) -> None:
-    index.write("DELETE FROM meta WHERE value = 'catching up'", ())
+def finish_catching_up(index: Index, branch: str) -> None:
+    index.write("DELETE FROM meta WHERE name = ? AND value = 'catching up'", (branch,))
 
 
 def clock(index: Index) -> int:

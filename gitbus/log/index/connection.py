@@ -69,6 +69,11 @@ class Index:
         with self.lock:
             return f"{self.generation} {self.db.total_changes}"
 
+    def invalidate(self) -> None:
+        """Make the next user reload."""
+        with self.lock:
+            self._stale = True
+
     def reload(self) -> None:
         """Open the file if need be, and reconcile it with git. If that fails, the next user tries again."""
         with self.lock:
