@@ -146,7 +146,10 @@ class Repository:
 
     def delete_ref(self, name: str) -> None:
         if self.ref(name):
-            self._git.references.delete(name)
+            try:
+                self._git.references.delete(name)
+            except OSError:  # unlike git, libgit2 does not wait for the locks of a `git pack-refs`
+                return self.delete_refs([name])
             durable.flush_path(self.path)
             if os.path.isdir(directory := os.path.dirname(f"{self.path}/{name}")):
                 durable.flush_path(directory)
@@ -154,7 +157,9 @@ class Repository:
     def delete_refs(self, names: Collection[str]) -> None:
         """Delete many refs at once. One at a time, each would rewrite all the packed ones."""
         if names:
-            git_program.output(self.path, "update-ref", "--stdin", lines=(f"delete {name}" for name in names))
+            patience = ("-c", "core.packedRefsTimeout=10000", "-c", "core.filesRefLockTimeout=10000")
+            deletions = (f"delete {name}" for name in names)
+            git_program.output(self.path, *patience, "update-ref", "--stdin", lines=deletions)
             directories = {str(folder) for name in names for folder in Path(self.path, name).parents[: name.count("/")]}
             durable.flush_paths([self.path, *filter(os.path.isdir, directories)])
 

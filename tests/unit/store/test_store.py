@@ -2,6 +2,7 @@
 
 import os
 import random
+import threading
 
 import pytest
 
@@ -72,6 +73,18 @@ def test_a_ref_moves_after_git_has_packed_it_and_removed_its_directory(store):
         pass
 
     assert git(store.path, "rev-parse", "inbox/a") == second
+
+
+@pytest.mark.parametrize("lock", ["packed-refs.lock", "refs/heads/inbox/a.lock"])
+def test_deleting_a_ref_waits_for_git_to_finish_packing(store, scratch, lock):
+    store.set_ref("refs/heads/inbox/a", *commits(store, 1))
+    git(store.path, "pack-refs", "--all", "--no-prune")
+    (held := scratch / "store.git" / lock).touch()
+    threading.Timer(0.3, held.unlink).start()
+
+    store.delete_ref("refs/heads/inbox/a")
+
+    assert store.refs("refs/heads/") == {} and not held.exists()
 
 
 def test_git_may_pack_what_was_written_before_its_directory_is_flushed(store, monkeypatch):
