@@ -162,6 +162,7 @@ MUTATIONS |= {
 }
 RETENTION, DROPS = "faults/system/test_retention.py", "integration/slow/test_volumes.py"
 REWRITING, REMOVAL, COVERAGE = (f"gitbus/volumes/{name}.py" for name in ("rewriting", "retention", "coverage"))
+NO_TRACE = "e2e/test_volumes.py::test_a_drop_leaves_no_trace_but_its_archive"
 VOLUMES = "unit/trust/test_volumes.py"
 SLIPPED = f"{DROPS}::test_mail_that_slips_in_as_the_drop_is_recorded_is_not_doubled"
 MUTATIONS |= {
@@ -176,7 +177,7 @@ MUTATIONS |= {
     "a forced drop tells the senders": (REMOVAL, "if record.volume in news]", "if False]", RETENTION),
     "dropped branches are deleted here": (REMOVAL, "bus.repository.delete_refs(refs)", "pass", RETENTION),
     "dropped branches are deleted there": (REMOVAL, "left = self.on_remote()", "left = []", RETENTION),
-    "dropped text leaves the index's file": (REMOVAL, "bus.index.shrink()", "pass", RETENTION),
+    "dropped text leaves the index's file": (REMOVAL, "bus.index.shrink()", "pass", NO_TRACE),
     "a task that may be claimed is not sent again": (
         REWRITING,
         "row.synced or may_have_left or task.last",
