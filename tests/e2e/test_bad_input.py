@@ -177,6 +177,7 @@ def test_no_room_gives_exit_4_and_a_bus_that_works_once_there_is_some(solo, scra
     solo.run(*send, "--key", error["key"])
     assert bodies(bob.inbox()) == solo.git("log", "--format=%s", "inbox/bob").split() == ["hi"]
     eventually((scratch / "woken").exists)
+    solo.stop()  # fsck takes a commit that is written while it runs for a missing one
     solo.git("fsck", "--strict")
 
 

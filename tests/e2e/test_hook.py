@@ -45,6 +45,8 @@ def test_the_start_says_who_you_are_and_what_is_open(solo, bob):
 )
 def test_each_moment_hands_over_its_mail_once(solo, runtime, prompt, tool, stop):
     bob, alice = Session(solo, "s1", runtime, GITBUS_AGENT="bob"), solo.client("alice")
+    if runtime == "gemini":  # it may drop a start's output, so a first prompt introduces it even with no mail
+        assert "you are the agent bob@" in bob.fire(prompt)
     assert [bob.fire(event) for event in (prompt, tool, stop)] == ["", "", ""]
     alice.send("bob", "first")
     _, stdout, _ = bob.execute([HOOK, runtime], bob.event(prompt))

@@ -116,7 +116,7 @@ def test_a_redaction_that_misstates_the_sender_or_predates_the_message_hides_not
     alice, bob = (hub.state().agent(name).id for name in ("alice", "bob"))
     for machine, sender, by, cited in ((mini, bob, bob, hub.tip("registry")), (laptop, alice, alice, before)):
         branch = f"redactions/{machine.name}"
-        text = Redaction(branch, sent.id, sender, by).text(cited)
+        text = Redaction(branch, sent.id, sender, by).text(branch, cited)
         commit = objects.make_commit(hub.steal(machine, machine.name), DATE, objects.EMPTY_TREE, [], text)
         hub.attach(branch, hub.write([commit]))
     world.sync()

@@ -40,7 +40,7 @@ MUTATIONS = {
     "flush what a kill left": (REPOSITORY, 'durable.flush_path(f"{self.path}/objects")', "pass", ALONE),
     "flush packed refs": ("gitbus/committer/upkeep.py", "durable.flush_path(repository.path)", "pass", REPACK),
     "index what a crash left": (
-        *("gitbus/log/recovery.py", "{name: on_disk.get(name) for name in channels}", "{}"),
+        *("gitbus/log/recovery.py", "filter(branches.is_channel, differing)", "()"),
         "faults/test_crashes.py::test_a_write",
     ),
     "the signature matches": (

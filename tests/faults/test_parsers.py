@@ -114,7 +114,7 @@ def test_skills():
 
 
 def test_redactions():
-    text = redactions.Redaction("redactions/mini", ID, ALICE.id, BOB.id).text(ID)
+    text = redactions.Redaction("redactions/mini", ID, ALICE.id, BOB.id).text("redactions/mini", ID)
     found = outcomes(lambda data: redactions.decode(Memory(), objects.EMPTY_TREE, Trailers(data)), text, Invalid, 1000)
     assert set(found) == {None, "malformed"}
 
