@@ -51,6 +51,7 @@ def test_the_thread_tells_the_whole_story_and_only_the_result_reaches_the_submit
     assert f"Claim: {claimed['claim']}" in solo.git("log", "-1", "inbox/alice")
     assert "Half way" in solo.text("task", "show", task["id"])
     assert "done" in solo.text("task", "list") and solo.json("audit")["ok"]
+    solo.stop()
     solo.git("fsck", "--strict")
     assert set(solo.git("log", "--format=%G?", "leases").split()) == {"G"}
 

@@ -186,7 +186,8 @@ def test_the_news_of_a_claim_does_not_come_back(world):
     refusal.unlink()
     desk.run("move", "alice", "desk")
     world.sync(laptop, desk)
-    assert desk.json("status", exit=None)["quarantined"] == 1 and notices(desk, "alice") == []
+    # If the laptop heard the refusal before it stopped, its notice of that is quarantined too.
+    assert desk.json("status", exit=None)["quarantined"] in (1, 2) and notices(desk, "alice") == []
 
 
 def test_a_notice_that_its_agent_never_read_is_reported(solo):

@@ -142,7 +142,9 @@ def test_a_drop_leaves_no_trace_but_its_archive(no_daemon, solo, scratch, monkey
     done = solo.json("volume", "drop", 1, "--archive", archive := scratch / "v 1.bundle")
     assert files_with("zebrafish", solo.home) == [] and not list(scratch.glob("*.partial"))
     assert done["volume"]["archive"] == hashlib.sha256(archive.read_bytes()).hexdigest()
-    assert states(solo) == [(1, "dropped", 1), (2, "current", 1)] and solo.git("fsck", "--no-dangling") == ""
+    assert states(solo) == [(1, "dropped", 1), (2, "current", 1)]
+    solo.stop()
+    assert solo.git("fsck", "--no-dangling") == ""
     [reply] = solo.json("inbox", "--as", "alice")
     assert bodies(solo.json("thread", reply["id"])) == ["a reply"] and solo.json("audit")["ok"]
     assert "volume that was dropped" in solo.refused("show", old["id"])["message"]
