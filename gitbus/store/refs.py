@@ -60,7 +60,8 @@ def _lock(path: str, new: str) -> None:
         try:
             return durable.write_new(f"{path}.lock", f"{new}\n".encode(), 0o644, flushed=False)
         except FileNotFoundError:  # a new kind of branch, or packing refs removed the empty directory
-            durable.make_directory(os.path.dirname(path))
+            with contextlib.suppress(FileNotFoundError):  # it has now removed the volume's directory above that
+                durable.make_directory(os.path.dirname(path))
         except FileExistsError:
             if time.monotonic() > patience:
                 durable.remove(f"{path}.lock")

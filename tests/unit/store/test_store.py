@@ -87,6 +87,20 @@ def test_deleting_a_ref_waits_for_git_to_finish_packing(store, scratch, lock):
     assert store.refs("refs/heads/") == {} and not held.exists()
 
 
+def test_git_may_remove_a_volumes_empty_directory_while_a_ref_is_made_in_it(store, monkeypatch):
+    [commit], ref, mkdir = commits(store, 1), "refs/heads/v2/inbox/bob", os.mkdir
+
+    def remove_parent_and_mkdir(path, mode):
+        if path.endswith("/inbox"):
+            monkeypatch.setattr(os, "mkdir", mkdir)
+            os.rmdir(os.path.dirname(path))
+        mkdir(path, mode)
+
+    monkeypatch.setattr(os, "mkdir", remove_parent_and_mkdir)
+    store.set_ref(ref, commit)
+    assert os.mkdir is mkdir and git(store.path, "rev-parse", ref) == commit
+
+
 def test_git_may_pack_what_was_written_before_its_directory_is_flushed(store, monkeypatch):
     [commit], ref, rename = commits(store, 1), "refs/heads/inbox/bob", os.rename
 
