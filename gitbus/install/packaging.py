@@ -6,16 +6,15 @@ A package gets its hooks, MCP server and skill from the same edits as `install` 
 import json
 import re
 import shlex
-from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 from gitbus.api.errors import Refused
 from gitbus.api.waking import PACKAGE_VARIABLE
 from gitbus.version import __version__
 from gitbus_registry.errors import RegistryError
 from gitbus_registry.runtimes import Manifest, package
+from gitbus_registry.runtimes.dialect import filled
 from gitbus_registry.runtimes.package import Package
 
 from . import Plan
@@ -66,7 +65,7 @@ def build(manifest: Manifest, repository: Path) -> dict[Path, str]:
         return {}
     folder = repository / FOLDER / manifest.name
     missing = _MISSING.format(noun=layout.noun, hook=HOOK, title=manifest.title)
-    notice = shlex.quote(json.dumps(_filled(layout.notice, {"$text": missing})))
+    notice = shlex.quote(json.dumps(filled(layout.notice, {"$text": missing})))
     values = {
         "$version": __version__,
         "$description": _DESCRIPTION,
@@ -75,15 +74,7 @@ def build(manifest: Manifest, repository: Path) -> dict[Path, str]:
     }
     documents = {folder / path: document for path, document in layout.files.items()}
     documents |= {repository / path: document for path, document in layout.catalogs.items()}
-    texts = {path: json.dumps(_filled(document, values), indent=2) + "\n" for path, document in documents.items()}
+    texts = {path: json.dumps(filled(document, values), indent=2) + "\n" for path, document in documents.items()}
     for file, edit in parts(manifest, layout, folder):
         texts[file.path] = _COMMENT.sub("", edit.add(texts.get(file.path, ""), PackageLaunch()))
     return texts
-
-
-def _filled(document: Any, values: Mapping[str, str]) -> Any:
-    if isinstance(document, dict):
-        return {key: _filled(value, values) for key, value in document.items()}
-    if isinstance(document, list):
-        return [_filled(item, values) for item in document]
-    return values.get(document, document)

@@ -76,7 +76,7 @@ def _other_hash(remote: Remote) -> Error:
 
 def _check_fits(bus: Bus, remote: Remote) -> None:
     """Refuse a remote that holds another bus, or branches that are not this one's."""
-    found = [name.removeprefix(remote.prefix) for name in remote.list_branches() if name.startswith(remote.prefix)]
+    found = remote.list_branches()
     if REGISTRY in found:
         remote.fetch_registry_to(_PROBE)
         tip = bus.repository.ref(_PROBE) or ""

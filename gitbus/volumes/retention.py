@@ -112,8 +112,7 @@ class Retention:
         bus, remote = self._bus, self._syncer.remote
         if not (remote and bus.state.dropped and bus.is_member) or bus.is_narrow:
             return []
-        names = (name.removeprefix(remote.prefix) for name in remote.list_branches() if name.startswith(remote.prefix))
-        return [name for name in names if branches.is_dropped(name, bus.state.dropped)]
+        return [name for name in remote.list_branches() if branches.is_dropped(name, bus.state.dropped)]
 
     def _note_unpruned(self, is_unpruned: bool) -> None:
         self._bus.repository.configure({_UNPRUNED: str(is_unpruned).lower()})

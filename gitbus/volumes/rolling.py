@@ -51,7 +51,7 @@ def _check_names_are_free(remote: Remote, volume: int) -> None:
     """In a repository that the bus shares, a branch named `v2` would make git refuse all of that volume's mail."""
     stem = branches.in_volume(volume, "")
     try:
-        names = [name.removeprefix(remote.prefix) for name in remote.list_branches() if name.startswith(remote.prefix)]
+        names = remote.list_branches()
     except Unreachable as error:
         raise error.as_error(remote.shown, "Nothing changed.") from None
     for name in names:

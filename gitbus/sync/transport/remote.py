@@ -111,10 +111,12 @@ class Remote:
         return guard.install(self.repository.path)
 
     def list_branches(self) -> list[str]:
+        """List the branches under the bus's prefix, without it."""
         outcome = git.run(self.repository.path, "ls-remote", "--heads", "--", self.url)
         if outcome.status or outcome.timed_out:
             raise Unreachable(failures.reason(outcome))
-        return [line.partition("\trefs/heads/")[2] for line in outcome.stdout.splitlines()]
+        names = (line.partition("\trefs/heads/")[2] for line in outcome.stdout.splitlines())
+        return [name.removeprefix(self.prefix) for name in names if name.startswith(self.prefix)]
 
     def fetch_registry_to(self, ref: str) -> None:
         """Fetch the registry alone. It works before this remote is saved."""

@@ -33,7 +33,7 @@ class Dialect:
 
     def printed(self, moment: str, event: str, text: str) -> Any:
         """Return what a hook prints to give the model this text: an object, or else plain text."""
-        return _filled(self.output[moment], {"$text": text, "$event": event})
+        return filled(self.output[moment], {"$text": text, "$event": event})
 
 
 USUAL = Dialect({fact: (field,) for fact, field in _INPUT.items()}, _OUTPUT)
@@ -58,7 +58,7 @@ def _shape(fields: Fields, moment: str) -> Any:
     if (text := fields.text(moment, what=what)) == "$text":
         return text
     try:
-        if isinstance(shape := json.loads(text), dict) and _filled(shape, {"$text": ""}) != shape:
+        if isinstance(shape := json.loads(text), dict) and filled(shape, {"$text": ""}) != shape:
             return shape
     except (ValueError, RecursionError):
         pass
@@ -71,9 +71,10 @@ def _at(value: Any, names: list[str]) -> Any:
     return value
 
 
-def _filled(shape: Any, values: Mapping[str, str]) -> Any:
+def filled(shape: Any, values: Mapping[str, str]) -> Any:
+    """Return a copy of a JSON document in which each string that `values` has is replaced."""
     if isinstance(shape, dict):
-        return {name: _filled(inner, values) for name, inner in shape.items()}
+        return {name: filled(inner, values) for name, inner in shape.items()}
     if isinstance(shape, list):
-        return [_filled(inner, values) for inner in shape]
+        return [filled(inner, values) for inner in shape]
     return values.get(shape, shape) if isinstance(shape, str) else shape
