@@ -35,6 +35,7 @@ class Retention:
         self._syncer = syncer
         self.dropping = threading.Lock()  # held by a drop, since two would write one archive
         self._removed = int(bus.repository.setting(_REMOVED) or 0)
+        self._begun = bus.state.dropped  # the last volume whose removal has begun, here or in an earlier process
         self._is_unpruned = bus.repository.setting(_UNPRUNED) == "true"
         # A command that has learned of no drop has no cause to look.
         self._look_at = 0.0 if syncer.mode.is_daemon else float("inf")
@@ -50,12 +51,15 @@ class Retention:
             local = {branches.volume_of(name) for name in bus.branches}
             news = range(self._removed + 1, state.dropped + 1)
             records = [drops.read(state, v) for v in range(1, state.dropped + 1) if v in local or v in news]
+            # A removal that was cut off may have taken with it the record of what had been pushed.
+            may_have_left = self._syncer.health.push_in_doubt or self._begun > self._removed
+            self._begun = state.dropped
             with bus.batch() as batch:
                 # An index that has just been rebuilt does not know what had reached the remote, which has now lost it.
                 for name, tip in theirs.items():
                     if (channel := branches.channel_of(name)) and branches.is_dropped(channel, state.dropped):
                         batch.indexer.mark_synced(channel, [tip])
-                left_out = rewriting.collect(bus, records, self._syncer.health.push_in_doubt)
+                left_out = rewriting.collect(bus, records, may_have_left)
                 batch.indexer.drop_volumes(state.dropped)
                 rewriting.write_again(bus, batch, left_out)
                 rewriting.tell_senders(bus, batch, [record for record in records if record.volume in news])

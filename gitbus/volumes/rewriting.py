@@ -11,7 +11,7 @@ from pathlib import Path
 
 from gitbus.api.errors import Refused
 from gitbus.format import Invalid, branches, objects, presence, records
-from gitbus.format.message import Message, Replaced
+from gitbus.format.message import PRIVATE, Message, Replaced
 from gitbus.format.records import Mark
 from gitbus.format.trailers import Trailers
 from gitbus.log import contents, index, views
@@ -30,6 +30,7 @@ from . import coverage
 
 UNSENT = "unsent"  # the folder in the home
 _NOTICE = "dropped"
+_LONGEST_NAME_BYTES = 255
 
 
 @dataclass
@@ -37,7 +38,7 @@ class _Letter:
     id: str
     sender: str
     message: Message
-    recipients: set[str] = field(default_factory=set)
+    audience: set[str] = field(default_factory=set)  # the ids of the agents at its address when it was sent
     obstacle: str | None = None  # why it must not be sent again
 
 
@@ -48,7 +49,10 @@ class LeftOut:
 
 
 def collect(bus: Bus, drops: Sequence[Drop], may_have_left: bool) -> LeftOut:
-    """Read what these drops left out, while the index still has it. `may_have_left` is true after a cut-off push."""
+    """Read what these drops left out, while the index still has it.
+
+    `may_have_left` says that a commit which the index calls unsynced may have reached the remote all the same.
+    """
     found = LeftOut()
     for commit in (commit for drop in drops for commit in coverage.left_out(bus, drop)):
         if branches.is_receipts(commit.branch):
@@ -104,7 +108,7 @@ def _is_to_be_sent(bus: Bus, row: Row) -> bool:
 
 def _letter(bus: Bus, row: Row, may_have_left: bool) -> _Letter:
     message = contents.original(bus, row.id)
-    letter = _Letter(row.id, row.sender, message, {agent.id for agent in views.parties(bus, row, message)[1]})
+    letter = _Letter(row.id, row.sender, message, {agent.id for agent in views.routing(bus, row, message).audience})
     if not message.is_readable:
         letter.obstacle = "this machine cannot open it"
     elif task := index.tasks.by_id(bus.index, row.id):
@@ -147,11 +151,21 @@ def _send_again(bus: Bus, batch: Batch, sender: Agent, letter: _Letter, new_ids:
     if old.schedule.after:
         new.schedule = old.schedule._replace(after=tuple(new_ids.get(id, id) for id in old.schedule.after))
     routing = addressing.route(new, sender, bus.state)
-    if old.channel.startswith("inbox/") and {agent.id for agent in routing.recipients} != letter.recipients:
-        raise Refused("unknown_recipient", f"{old.to} has been retired")
+    _check_still_allowed(bus, letter, {agent.id for agent in routing.audience})
     if (readers := sealing.settle(bus.state, batch, new, sender, routing)) and not old.sealed:
         new.attachments = tuple(attachments.sealed_copy(bus, item, readers) for item in old.attachments)
     return storing.append(bus, batch, sender, [new])[0]["id"]
+
+
+def _check_still_allowed(bus: Bus, letter: _Letter, audience: set[str]) -> None:
+    """Refuse a message that other machines would now quarantine, or that would reach agents it was not meant for."""
+    message, has_newcomers = letter.message, not audience <= letter.audience
+    if has_newcomers and message.channel.startswith("inbox/"):  # another agent has taken the name
+        raise Refused("unknown_recipient", f"{message.to} has been retired")
+    if has_newcomers and message.sealed == PRIVATE:
+        raise Refused("not_allowed", f"it is private, and #{message.to} has gained members")
+    if len(message.body.encode()) > (most := bus.state.policy["max-body"]):
+        raise Refused("too_large", f"its body is over max-body, {most} bytes")
 
 
 def _give_up(bus: Bus, batch: Batch, sender: Agent | None, letter: _Letter, obstacle: str) -> None:
@@ -161,9 +175,8 @@ def _give_up(bus: Bus, batch: Batch, sender: Agent | None, letter: _Letter, obst
     heading = f"From: {letter.sender}\nTo: {message.to}\nAct: {message.act}\nNot sent again, since: {obstacle}"
     durable.save(str(folder / "message.txt"), f"{heading}\nSubject: {message.subject}\n\n{message.body}".encode())
     for number, attachment in enumerate(message.attachments, 1):
-        contents.save_attachment(
-            bus, message, attachment, path := folder / "files" / f"{number}-{attachment.name}"[:255]
-        )
+        name = f"{number}-{attachment.name}".encode()[:_LONGEST_NAME_BYTES].decode(errors="ignore")
+        contents.save_attachment(bus, message, attachment, path := folder / "files" / name)
         durable.flush_paths([str(path), str(path.parent)])
     if sender:
         subject = f"gitbus: your message {letter.id[:12]} to {message.to} was dropped with volume {message.volume}"

@@ -1,0 +1,92 @@
+"""Mail that a drop left out, and that must not simply be sent again, is saved once and its sender is told."""
+
+import pytest
+
+import gitbus
+from faults.accidents import create_bus
+from faults.stepping import Clocks, SteppedMachine
+from gitbus.store.repository import Repository
+
+
+@pytest.fixture
+def machines(scratch, monkeypatch):
+    """The admin who drops, and the machine whose mail that leaves out."""
+    create_bus(scratch / "bus", clocks := Clocks(monkeypatch))
+    pair = [SteppedMachine(scratch / "bus", name, clocks) for name in ("m0", "m1")]
+    yield pair
+    for machine in pair:
+        machine.stop()
+
+
+def send(machine, to, body, **options):
+    return machine.call("send", machine.agents[0], messages=[{"to": [to], "body": body, "key": body, **options}])[0]
+
+
+def roll_and_drop(admin):
+    admin.call("volume_roll")
+    admin.call("volume_drop", volume=1, force=True)
+
+
+def bodies(machine):
+    return [message["body"] for message in machine.call("log", limit=100)["messages"]]
+
+
+def assert_saved_and_not_sent(machine, admin, message, why):
+    for each in (machine, admin):
+        each.call("sync")
+    assert message["body"] in (machine.home / "unsent" / message["id"] / "message.txt").read_text()
+    [notice] = bodies(admin)
+    assert message["id"][:12] in notice and why in notice and bodies(machine) == [notice]
+
+
+def test_a_body_that_the_policy_no_longer_allows(machines):
+    admin, offline = machines
+    message = send(offline, admin.agents[0].name, "long " * 400, key="long")
+    admin.call("policy_set", key="max-body", value="1000")
+    roll_and_drop(admin)
+    assert_saved_and_not_sent(offline, admin, message, "max-body")
+
+
+def test_private_mail_to_a_channel_that_has_gained_a_member(machines):
+    admin, offline = machines
+    offline.call("channel_create", name="team", members=[offline.agents[0].name, admin.agents[0].name])
+    message = send(offline, "team", "for the two of us", private=True)
+    admin.call("channel_add", name="team", members=["dan"])
+    roll_and_drop(admin)
+    assert_saved_and_not_sent(offline, admin, message, "private")
+
+
+def test_an_attachment_with_the_longest_name_is_saved(machines, scratch):
+    admin, offline = machines
+    (file := scratch / ("é" * 127)).write_text("contents")
+    message = send(offline, name := admin.agents[0].name, "for nobody", attach=[str(file)])
+    admin.call("retire", name=name)
+    roll_and_drop(admin)
+    assert_saved_and_not_sent(offline, admin, message, name)
+    assert [path.read_text() for path in offline.home.glob("unsent/*/files/1-é*")] == ["contents"]
+
+
+@pytest.mark.parametrize("is_pruned", [False, True])
+def test_a_task_stays_unsent_if_the_removal_is_cut_off_and_repeated(machines, monkeypatch, is_pruned):
+    """The task reaches the hub, where it might be claimed, only once the drop has been decided without it."""
+    admin, late = machines
+    task = late.call("task_submit", late.agents[0], to=admin.agents[0].name, body="do it once", key="once")
+    admin.call("volume_roll")
+    late.call("sync")
+    late.stop()
+    late.call("sync")  # from now on it knows that no push was cut off
+    with monkeypatch.context() as patched:
+        patched.setattr("gitbus.volumes.coverage.last_commits", lambda *_: {})
+        patched.setattr("gitbus.volumes.blockers.find", lambda *_: {})
+        if not is_pruned:
+            patched.setattr("gitbus.volumes.retention.Retention.on_remote", lambda _: [])
+        admin.call("volume_drop", volume=1)
+
+    def fail(*_):
+        raise OSError("cut off")
+
+    with monkeypatch.context() as patched, pytest.raises(gitbus.Error, match="cut off"):
+        patched.setattr(Repository, "delete_refs", fail)
+        late.call("sync")
+    late.stop()
+    assert_saved_and_not_sent(late, admin, task, "may have been claimed")
