@@ -56,11 +56,9 @@ def join(
         name, place = names.normalise(request.name), cwd if runtime else None
     known = bus.state.agents_by_name.get(name)
     settings = dict(bus.config.agent(name)) if known else {}
+    if request.budget is not None:
+        settings["budget"] = _checked_budget(request.budget, name, bus.config.budget(name) if known else None, identity)
     settings = _settings(request, name, _placed(settings, request.directory, place), cwd, mailboxes)
-    if request.budget is not None and known and (limit := bus.config.budget(name)):
-        is_raised = (dollars(request.budget) or math.inf) > limit
-        if is_raised and (identity.is_in_a_runtime() or identity.confinement):
-            raise Refused("not_allowed", f"Only a person raises the budget of {name}. Ask your user.")
 
     def wanted(agent: Agent) -> Agent:
         human = agent.human if request.human is None else request.human
@@ -184,16 +182,19 @@ def _settings(request: Join, name: str, settings: Json, cwd: str | None, mailbox
         settings["notify"] = chosen_wake(request.notify_command, cwd, request.wake, pane)
     if request.launch_command is not None:
         settings["launch"] = command_settings(request.launch_command, cwd, "--launch-command")
-    if request.budget is not None:
-        is_lifted = request.budget.strip().lower() in ("", "none")
-        if not is_lifted and dollars(request.budget) is None:
-            raise UsageError(
-                "bad_value", f"A budget is dollars for a day, such as 5 or 0.50, or none. Not: {request.budget[:40]!r}"
-            )
-        settings["budget"] = None if is_lifted else request.budget.strip()
     if request.mailbox is not None:
         settings["mailbox"] = mailboxes.prepare(name, request.mailbox) if request.mailbox else None
     return settings
+
+
+def _checked_budget(typed: str, name: str, present: float | None, identity: Identity) -> str | None:
+    """Return a new budget as config.yaml keeps it, or None for no limit. An agent may only lower the `present` one."""
+    amount = math.inf if typed.strip().lower() in ("", "none") else dollars(typed)
+    if amount is None:
+        raise UsageError("bad_value", f"A budget is dollars for a day, such as 5 or 0.50, or none. Not: {typed[:40]!r}")
+    if present is not None and amount > present and (identity.is_in_a_runtime() or identity.confinement):
+        raise Refused("not_allowed", f"Only a person raises the budget of {name}. Ask your user.")
+    return None if amount == math.inf else typed.strip()
 
 
 def _require_free(bus: Bus, state: State, name: str) -> None:

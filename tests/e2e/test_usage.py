@@ -70,6 +70,8 @@ def test_a_budget_below_what_is_spent_is_announced_and_its_agent_cannot_raise_it
     assert [notice.notice for notice in solo.client("hana").inbox()] == ["budget"]
     solo.env["CLAUDE_CODE_SESSION_ID"] = "s1"
     assert {solo.refused("join", "bob", "--budget", more)["code"] for more in ("none", "5")} == {"not_allowed"}
+    solo.run("join", "bob", "--budget", "0")
+    assert solo.refused("join", "bob", "--budget", "0.001")["code"] == "not_allowed"
 
 
 def test_totals_travel_once_they_change_and_at_most_once_a_minute(world, pair):
