@@ -16,12 +16,27 @@ from .options import command, session
 
 @click.group()
 def daemon() -> None:
-    """Control the committer. Commands start it when they need it."""
+    """Control the background process that stores and syncs mail.
+
+    That process is called the committer. Each machine has one for each bus, and any command starts it when it is
+    needed.
+
+    \b
+    Examples:
+      gitbus daemon status
+    """
 
 
 @command("start", under=daemon)
 def daemon_start() -> None:
-    """Start it in the background, so that mail arrives and wakes agents."""
+    """Start the committer in the background.
+
+    Mail from other machines arrives, and wakes agents, only while it runs.
+
+    \b
+    Examples:
+      gitbus daemon start
+    """
     connection = session().core.connection
     connection.no_daemon = False
     session().call(PolicyShow())
@@ -30,7 +45,14 @@ def daemon_start() -> None:
 
 @command("stop", under=daemon)
 def daemon_stop() -> None:
-    """Stop it, and return once it has exited."""
+    """Stop the committer, and wait until it has exited.
+
+    The next command that needs it starts it again.
+
+    \b
+    Examples:
+      gitbus daemon stop
+    """
     pid = lifecycle.stop(Home())
     output.result({"running": False, "pid": None, "stopped": pid}, f"Stopped {pid}." if pid else "Not running.")
 
@@ -38,7 +60,14 @@ def daemon_stop() -> None:
 @daemon.command("run")
 @click.option("--replace", is_flag=True, help="First stop one that is running.")
 def daemon_run(replace: bool) -> None:
-    """Run it in the foreground, as under a service manager."""
+    """Run the committer in the foreground.
+
+    This is for a service manager, or to see why it does not start.
+
+    \b
+    Examples:
+      gitbus daemon run --replace
+    """
     from gitbus.committer import daemon
 
     home = Home()
@@ -52,7 +81,12 @@ def daemon_run(replace: bool) -> None:
 
 @command("status", under=daemon)
 def daemon_status() -> None:
-    """Say whether it is running, without starting it."""
+    """Say whether the committer is running, without starting it.
+
+    \b
+    Examples:
+      gitbus daemon status
+    """
     _report(lifecycle.greeting(Home()))
 
 
@@ -67,7 +101,14 @@ _manager_option = click.option(
 @command("install", under=daemon)
 @_manager_option
 def daemon_install(manager: str) -> None:
-    """Write a systemd user unit or a launchd agent, so that it runs from login."""
+    """Have the committer start at login.
+
+    This writes a systemd user unit or a launchd agent, and prints the command that enables it.
+
+    \b
+    Examples:
+      gitbus daemon install
+    """
     from gitbus.install.service import service_for
 
     Home().bus_id()
@@ -84,7 +125,12 @@ def daemon_install(manager: str) -> None:
 @command("uninstall", under=daemon)
 @_manager_option
 def daemon_uninstall(manager: str) -> None:
-    """Remove the file that install wrote."""
+    """Remove the service file that `daemon install` wrote.
+
+    \b
+    Examples:
+      gitbus daemon uninstall
+    """
     from gitbus.install.service import service_for
 
     service = service_for(Home(), manager)

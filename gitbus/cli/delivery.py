@@ -13,7 +13,14 @@ from .options import command, report_stored, session
 @command(caller="used")
 @click.argument("id")
 def release(id: str) -> None:
-    """Deliver a held message. For humans only."""
+    """Deliver a message that is held for a human's approval.
+
+    Only a human can. Held mail is listed in each human's inbox.
+
+    \b
+    Examples:
+      gitbus release 5f0c1d2e --as dana
+    """
     message = session().call(Release(id=id))
     output.result(message, plain.outcome(message))
 
@@ -21,7 +28,14 @@ def release(id: str) -> None:
 @command(caller="ignored")
 @click.argument("name", metavar="[AGENT]", required=False)
 def renotify(name: str | None) -> None:
-    """Wake this machine's agents again for their unread mail."""
+    """Wake this machine's agents again for their unread mail.
+
+    With no AGENT, it wakes each one that has some.
+
+    \b
+    Examples:
+      gitbus renotify bob
+    """
     wakes = session().call(Renotify(name=name))
     lines = [
         f"{w['agent']}: {w['unread']} unread, " + (f"not woken: {w['error']}" if w["error"] else "woken") for w in wakes
@@ -33,7 +47,14 @@ def renotify(name: str | None) -> None:
 @command(caller="used")
 @click.argument("ids", metavar="ID...", nargs=-1, required=True)
 def withdraw(ids: tuple[str, ...]) -> None:
-    """Take back mail that has never left this machine."""
+    """Take back mail that has never left this machine.
+
+    Once a message has synced, use `gitbus redact` to hide its text.
+
+    \b
+    Examples:
+      gitbus withdraw 5f0c1d2e --as alice
+    """
     withdrawn = session().call(Withdraw(ids=list(ids)))
     output.result({"withdrawn": withdrawn}, f"Withdrew {', '.join(commit[:12] for commit in withdrawn)}.")
 
@@ -44,8 +65,12 @@ def withdraw(ids: tuple[str, ...]) -> None:
 def redact(ids: tuple[str, ...], reason: str | None) -> None:
     """Hide messages' text from every view, on every machine.
 
-    For their sender, a human, or an admin machine. The bytes stay in git until their volume is dropped, so change any
-    secret that they hold.
+    The sender, a human or an admin machine can do this. The bytes stay in git until their volume is dropped, so change
+    any secret that they hold.
+
+    \b
+    Examples:
+      gitbus redact 5f0c1d2e --reason "It held a password" --as alice
     """
     redacted = session().call(Redact(ids=list(ids), reason=reason or ""))
     lines = [f"{plain.short(m)} to {plain.address(m)}: redacted by {m['redacted']}" for m in redacted]

@@ -22,7 +22,12 @@ _HOOKS = "runtime hooks"
 def doctor() -> None:
     """Test the committer, disk, keys, remote, hooks and more.
 
-    Each agent is checked from its own directory. What cannot be seen is listed as not checked.
+    Run it when mail does not arrive. (The committer is gitbus's background process.) Each agent is checked from its own
+    directory, and what cannot be seen is listed as not checked. Exits 6 if it finds a problem.
+
+    \b
+    Examples:
+      gitbus doctor
     """
     from gitbus.install import agents, checks
 

@@ -28,8 +28,13 @@ from .options import Duration, command, session
 def serve(host: str, port: int | None, allow_host: tuple[str, ...], rate: int) -> None:
     """Serve mail and tasks over HTTP, to agents that have a token.
 
-    MCP is at /mcp, and each tool is also POST /v1/TOOL, in plain JSON. This machine signs what those agents
-    send. It speaks no TLS: put a proxy in front of it for anything but loopback.
+    MCP is at /mcp, and each tool is also POST /v1/TOOL, in plain JSON. This machine signs what those agents send. It
+    speaks no TLS: put a proxy in front of it for anything but loopback.
+
+    \b
+    Examples:
+      gitbus token create cloud
+      gitbus serve --port 8737 --allow-host bus.example.com
     """
     from gitbus.gateway import server
 
@@ -45,7 +50,12 @@ def serve(host: str, port: int | None, allow_host: tuple[str, ...], rate: int) -
 
 @click.group()
 def token() -> None:
-    """Manage the bearer tokens that `serve` accepts."""
+    """Manage the tokens that let agents use `gitbus serve`.
+
+    \b
+    Examples:
+      gitbus token create cloud --expires 30d
+    """
 
 
 @command(under=token)
@@ -57,6 +67,10 @@ def create(agent: str, expires: float) -> None:
     """Print a new token that acts as an agent of this machine.
 
     Only its hash is stored, so it cannot be shown again.
+
+    \b
+    Examples:
+      gitbus token create cloud --expires 30d
     """
     secret = bearer.encode(os.urandom(bearer.RANDOM_BYTES))
     made = session().call(TokenCreate(agent=agent, digest=bearer.digest(secret), lifetime_s=expires))
@@ -69,7 +83,12 @@ def create(agent: str, expires: float) -> None:
 
 @command("list", under=token)
 def list_tokens() -> None:
-    """List this machine's tokens, by id."""
+    """List this machine's tokens, by id.
+
+    \b
+    Examples:
+      gitbus token list
+    """
     found = session().call(TokenList())
     rows = [(t["id"], t["agent"], t["state"], t["created_at"], t["expires_at"] or "never") for t in found]
     heading = ("ID", "AGENT", "STATE", "CREATED", "EXPIRES")
@@ -82,6 +101,10 @@ def revoke(id: str) -> None:
     """End a token at once, and its calls in progress.
 
     ID is from `token list`, or is the token itself.
+
+    \b
+    Examples:
+      gitbus token revoke 9b41e07c
     """
     typed = id.strip()
     id = bearer.id_of(bearer.digest(typed)) if typed.startswith(bearer.PREFIX) else typed.lower()

@@ -26,16 +26,34 @@ def _problem(problem: Finding) -> str:
 
 @command(caller="ignored")
 def sync() -> None:
-    """Exchange everything with the remote, now."""
+    """Fetch and push all mail now.
+
+    gitbus syncs by itself. Use this to retry at once after a failure, or to be sure that the remote has everything.
+
+    \b
+    Examples:
+      gitbus sync
+    """
     report = session().call(Sync())
-    done = f"Synced with {report['remote']}." if report["remote"] else "No remote to sync with. See: gitbus remote set"
+    done = (
+        f"Synced with {report['remote']}."
+        if report["remote"]
+        else "No remote to sync with. To add one: gitbus remote set URL"
+    )
     output.result(report, "\n".join([done, *map(_problem, report["findings"])]))
 
 
 @command(caller="ignored")
 @click.option("--clear", is_flag=True, help="Acknowledge quarantined commits, lost history and a copied home.")
 def status(clear: bool) -> None:
-    """Show the backlog and anything that needs attention (exit 6)."""
+    """Show the backlog and anything that needs attention (exit 6).
+
+    The backlog is what is stored here and has not reached the remote yet. Each problem comes with what to do about it.
+
+    \b
+    Examples:
+      gitbus status
+    """
     report = session().call(Status(clear=clear))
     session().core.warning = None  # it is among the findings
     bus = f"{report['bus_name']} ({report['bus'][:12]})" if report["bus_name"] else report["bus"][:12]
@@ -62,7 +80,15 @@ def status(clear: bool) -> None:
 @click.option("--repo", metavar="PATH", help="Audit this clone, hub or volume's archive instead. No keys are needed.")
 @click.option("--bus-id", metavar="ID", help="The bus that it must hold, from a source that you trust.")
 def audit(repo: str | None, bus_id: str | None) -> None:
-    """Verify every commit, from git alone."""
+    """Check the signature and validity of every commit.
+
+    It reads only git, and not the index. Exits 6 if a commit is not valid.
+
+    \b
+    Examples:
+      gitbus audit
+      gitbus audit --repo volume-1.bundle
+    """
     from gitbus.log import audit
     from gitbus.volumes import archives
 
@@ -89,14 +115,28 @@ def audit(repo: str | None, bus_id: str | None) -> None:
 
 @command(caller="ignored")
 def path() -> None:
-    """Print the repository's path, for use with git."""
+    """Print the path of the bus's git repository.
+
+    Stock git can read the mail there: git -C "$(gitbus path)" log inbox/bob
+
+    \b
+    Examples:
+      gitbus path
+    """
     home = Home()
     output.result({"path": home.repository, "bus": home.bus_id()}, home.repository)
 
 
 @command(caller="ignored")
 def reindex() -> None:
-    """Rebuild the index from git."""
+    """Rebuild the index from git.
+
+    The index only makes reading quick, so no mail or read mark is lost.
+
+    \b
+    Examples:
+      gitbus reindex
+    """
     with output.progress("Rebuilding the index"):
         counts = session().call(Reindex())
     output.result(counts, f"Indexed {counts['messages']} messages, from {counts['commits']} commits.")
@@ -104,7 +144,15 @@ def reindex() -> None:
 
 @command()
 def repair() -> None:
-    """Join a forked registry, on an admin machine. Nothing is discarded."""
+    """Merge a registry that has forked, on an admin machine.
+
+    The registry is the bus's list of machines, agents and channels. `gitbus status` says if it has two histories.
+    Nothing is discarded.
+
+    \b
+    Examples:
+      gitbus repair
+    """
     outcome = session().call(Repair())
     retired = f" Retired: {', '.join(outcome['retired'])}." if outcome["retired"] else ""
     output.result(outcome, f"Joined the fork.{retired}" if outcome["repaired"] else "Nothing has forked.")

@@ -9,7 +9,13 @@ from . import output
 @click.argument("words", metavar="[COMMAND]...", nargs=-1)
 @click.option("--all", "everything", is_flag=True, help="List every command.")
 def show_help(words: tuple[str, ...], everything: bool) -> None:
-    """Describe a command, or list them."""
+    """Describe a command, or list them.
+
+    \b
+    Examples:
+      gitbus help task submit
+      gitbus help --all
+    """
     ctx = click.get_current_context().find_root()
     ctx.meta["all"] = everything
     for word in words:

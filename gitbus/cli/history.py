@@ -26,9 +26,15 @@ _listing_options = together(filter_options, limit_option, _pager_option)
 @click.argument("name", required=False)
 @filter_options
 def watch(name: str | None, **filters: Any) -> None:
-    """Stream new messages, for one inbox or group or for all.
+    """Print new messages as they arrive, until Ctrl-C.
 
-    With --since it starts with the history from then.
+    NAME is an agent's inbox or a channel. Without it, all mail is shown. With --since it starts with the history from
+    then. Nothing is marked read.
+
+    \b
+    Examples:
+      gitbus watch
+      gitbus watch dev --act request
     """
     if filters["since"] is None:
         complete((stream := Arrivals(session().core, Selection(**filters, name=name))).start())
@@ -52,7 +58,15 @@ def watch(name: str | None, **filters: Any) -> None:
 @click.option("--save", metavar="DIR", help="Save the attachments here.")
 @click.option("--original", is_flag=True, help="For a human: the text of a redacted message.")
 def show(id: str, body: bool, save: str | None, original: bool) -> None:
-    """Print one message and its state."""
+    """Print one message, and how far it has got.
+
+    The first few characters of its id are enough.
+
+    \b
+    Examples:
+      gitbus show 5f0c1d2e
+      gitbus show 5f0c1d2e --save attachments
+    """
     message = session().call(Show(id=id, original=original))
     saved = []
     if save is not None:
@@ -76,7 +90,13 @@ def show(id: str, body: bool, save: str | None, original: bool) -> None:
 def log(name: str | None, limit: int | None, no_pager: bool, **filters: Any) -> None:
     """Print verified history, oldest first.
 
-    NAME is an agent's inbox or a group. --limit keeps the latest.
+    NAME is an agent's inbox or a channel. Without it, all mail is shown. --limit keeps the latest. Nothing is marked
+    read.
+
+    \b
+    Examples:
+      gitbus log --since 2h
+      gitbus log dev --from alice --limit 20
     """
     _print(each(History(session().core, Selection(**filters, name=name), limit)), no_pager)
 
@@ -85,19 +105,29 @@ def log(name: str | None, limit: int | None, no_pager: bool, **filters: Any) -> 
 @click.argument("id")
 @_pager_option
 def thread(id: str, no_pager: bool) -> None:
-    """Print the whole conversation that a message is part of."""
+    """Print the whole conversation that a message is part of.
+
+    \b
+    Examples:
+      gitbus thread 5f0c1d2e
+    """
     _print(session().call(Thread(id=id)), no_pager, as_tree=True)
 
 
 @command(caller="ignored", context_settings={"ignore_unknown_options": True})
 @click.argument("query", nargs=-1, required=True)
-@click.option("--in", "name", metavar="NAME", help="Only this agent's inbox, or this group.")
+@click.option("--in", "name", metavar="NAME", help="Only this agent's inbox, or this channel.")
 @_listing_options
 def search(query: tuple[str, ...], name: str | None, limit: int | None, no_pager: bool, **filters: Any) -> None:
     """Find messages by their text, oldest first.
 
-    A message must hold every word, in any letter case. "Double quotes" keep words together, and auth* matches
-    the start of a word. --limit keeps the latest.
+    A message must hold every word, in any letter case. "Double quotes" keep words together, and auth* matches the start
+    of a word. --limit keeps the latest.
+
+    \b
+    Examples:
+      gitbus search token refresh --since 7d
+      gitbus search '"rate limit" auth*' --in dev
     """
     if len(query) > 1 and (option := next((word for word in query if word.startswith("--")), None)):
         raise click.UsageError(f"No such option: {plain.safe(option)}. To search for it, quote the whole query.")

@@ -29,7 +29,12 @@ _LOG_TAIL_BYTES = 400
 def start(name: str) -> None:
     """Run an agent's launch command in the background.
 
-    Set it on the agent's own machine with: gitbus join NAME --launch-command CMD
+    First set that command with `gitbus join`, on the agent's own machine.
+
+    \b
+    Examples:
+      gitbus join bob --launch-command 'gitbus worker bob'
+      gitbus start bob
     """
     home = session().home
     os.makedirs(home.file("launches"), 0o700, exist_ok=True)
@@ -91,7 +96,12 @@ def _checked_command(launch: LaunchView) -> list[str]:
 @click.argument("name")
 @click.option("--timeout", type=Duration(), default=10, metavar="S", help="Kill what is left after this long (10).")
 def stop(name: str, timeout: float) -> None:
-    """End an agent's processes on this machine. Its mail waits."""
+    """End an agent's processes on this machine. Its mail waits.
+
+    \b
+    Examples:
+      gitbus stop bob
+    """
     import psutil
 
     launch = _launch_of(name)
@@ -126,9 +136,13 @@ def stop(name: str, timeout: float) -> None:
 @command()
 @click.argument("name")
 def bind(name: str) -> None:
-    """Tie the calling runtime session to an agent.
+    """Make this session act as an agent, without --as.
 
-    Outside a runtime, it ties the calling shell.
+    Run it from inside an agent CLI's session. Anywhere else, it applies to the calling shell.
+
+    \b
+    Examples:
+      gitbus bind alice
     """
     bound = session().call(Bind(name=name))
     what = f"This {bound['runtime']} session" if bound["runtime"] else f"This shell (process {bound['pid']})"
@@ -145,9 +159,14 @@ class _RunCommand(click.Command):
 @click.argument("arguments", metavar="[NAME] -- COMMAND...", nargs=-1, required=True)
 @click.pass_context
 def run(ctx: click.Context, arguments: tuple[str, ...]) -> None:
-    """Launch a runtime as an agent, as in: gitbus run bob -- codex
+    """Start an agent CLI, or any program, as an agent.
 
-    With no name, it is a free agent of this directory, or a new one named after it.
+    With no NAME, it is an agent of this directory that is not running, or a new one named after the directory.
+
+    \b
+    Examples:
+      gitbus run bob -- codex
+      gitbus run -- claude
     """
     first, *rest = arguments
     # A script may guard its name with dashes too: run -- NAME COMMAND.

@@ -25,7 +25,12 @@ class _TakesPattern(click.Command):
 
 @click.group()
 def lease() -> None:
-    """Reserve paths, so that agents keep out of each other's files."""
+    """Reserve paths, so that agents keep out of each other's files.
+
+    \b
+    Examples:
+      gitbus lease take 'src/auth/**'
+    """
 
 
 @command(under=lease, caller="used", cls=_TakesPattern)
@@ -35,8 +40,12 @@ def lease() -> None:
 def take(**options: Any) -> None:
     """Reserve the paths that PATTERN matches, or renew that.
 
-    PATTERN starts at the top of the project, as in 'src/auth/**'. Exits 3 if it overlaps another
-    agent's lease. A lease is advice: it locks no file.
+    PATTERN starts at the top of the project. Exits 3 if it overlaps another agent's lease. A lease is advice: it locks
+    no file.
+
+    \b
+    Examples:
+      gitbus lease take 'src/auth/**' --ttl 2h --as bob
     """
     found = session().call(LeaseTake(**options))
     output.result(found, f"{found['holder']} holds '{found['pattern']}' until {found['expires_at']}.")
@@ -46,7 +55,12 @@ def take(**options: Any) -> None:
 @click.argument("pattern", required=False)
 @_project_option
 def release(**options: Any) -> None:
-    """Give up one of your leases, or with no PATTERN all of them."""
+    """Give up one of your leases, or with no PATTERN all of them.
+
+    \b
+    Examples:
+      gitbus lease release 'src/auth/**' --as bob
+    """
     found = session().call(LeaseRelease(**options))
     patterns = ", ".join(f"'{item['pattern']}'" for item in found)
     output.result(found, f"Released {patterns}." if found else "You hold no such lease. See: gitbus lease list")
@@ -55,7 +69,12 @@ def release(**options: Any) -> None:
 @command("list", under=lease, caller="ignored")
 @_project_option
 def list_leases(project: str | None) -> None:
-    """List the leases that are in force."""
+    """List the leases that are in force.
+
+    \b
+    Examples:
+      gitbus lease list
+    """
     found = session().call(LeaseList(project=project))
     rows = [(item["pattern"], item["holder"], item["expires_at"], item["project"]) for item in found]
     output.result(found, output.table([("PATTERN", "HOLDER", "UNTIL", "PROJECT"), *rows]) if rows else "No leases.")

@@ -30,7 +30,12 @@ Roster = list[AgentView | UnjoinedView]
 
 @command(caller="used")
 def whoami() -> None:
-    """Print the agent that commands here act as."""
+    """Print the agent that commands here act as.
+
+    \b
+    Examples:
+      gitbus whoami
+    """
     me = session().call(WhoAmI())
     bus = f"{me['bus_name']} ({me['bus'][:12]})" if me["bus_name"] else me["bus"][:12]
     output.result(me, f"{me['name']}@{me['machine']}, {me['unread']} unread, on bus {bus} in {me['home']}")
@@ -42,7 +47,12 @@ def whoami() -> None:
 def agents(everything: bool, watch: bool) -> None:
     """List the agents on every machine, and what they are doing.
 
-    TODAY is an estimate at list prices, for the UTC day. A dash is for what is unknown.
+    TODAY is the agent's estimated cost in this UTC day, at list prices. A dash means unknown.
+
+    \b
+    Examples:
+      gitbus agents
+      gitbus agents --watch
     """
 
     def look() -> Roster:
@@ -138,7 +148,12 @@ def _ago(iso_time: str) -> str:
 
 @command(caller="ignored")
 def machines() -> None:
-    """List the machines, their rights, and the runtimes that can take tasks there."""
+    """List the machines, with their rights, agent CLIs and agents.
+
+    \b
+    Examples:
+      gitbus machines
+    """
     found = session().call(Machines())
     rows = []
     for machine in found:

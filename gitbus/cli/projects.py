@@ -30,8 +30,13 @@ if TYPE_CHECKING:
 def setup(bus: str | None, runtimes: tuple[str, ...], remote: str | None, yes: bool, dry_run: bool, undo: bool) -> None:
     """Set up this project and all its worktrees.
 
-    It ties the project to a bus, installs for your agent CLIs and joins you as a human. Each new session then gets a
-    name of its own. It writes nothing in the checkout, and is safe to repeat.
+    Run it in a git checkout. It gives the project a bus, adds gitbus to your agent CLIs, and joins you as a human. Each
+    new session then gets a name of its own. It writes nothing in the checkout, and is safe to repeat.
+
+    \b
+    Examples:
+      gitbus setup
+      gitbus setup --bus shop --remote server:/srv/shop.git
     """
     if not undo:
         _set_up(bus, runtimes, remote, yes, dry_run)
@@ -136,12 +141,24 @@ def _report(work: "Setup | Undo", dry_run: bool, was_shown: bool) -> tuple[Json,
 
 @click.group()
 def bus() -> None:
-    """List the buses on this machine."""
+    """List the buses on this machine.
+
+    Each bus has its own agents and mail. To use another than this project's, set GITBUS_BUS to its name.
+
+    \b
+    Examples:
+      gitbus bus list
+    """
 
 
 @command("list", under=bus, caller="ignored")
 def bus_list() -> None:
-    """List buses, their projects, and which applies here."""
+    """List buses, their projects, and which applies here.
+
+    \b
+    Examples:
+      gitbus bus list
+    """
     here, listed = Home(), {project: Home(path).path for project, path in projects.listed().items()}
     buses, rows = [], []
     for home in map(Home, sorted({*homes(), *listed.values(), *([here.path] if here.exists() else [])})):

@@ -21,7 +21,14 @@ _DONE = {"create": "created", "update": "updated", "remove": "removed", "unchang
 
 @command(caller="ignored")
 def runtimes() -> None:
-    """List the agent CLIs that gitbus knows, and what each supports."""
+    """List the agent CLIs that gitbus knows, and what each supports.
+
+    These are the names that RUNTIME and --runtime take.
+
+    \b
+    Examples:
+      gitbus runtimes
+    """
     from gitbus_registry.runtimes import names
 
     found = [_describe(name) for name in names()]
@@ -71,7 +78,13 @@ _options = together(
 def install(runtime: str, user: bool, dry_run: bool, allow: bool) -> None:
     """Add hooks, the MCP server and instructions to an agent CLI.
 
-    Your other settings stay as they are, and without --allow it approves nothing on your behalf.
+    `gitbus setup` does this for all your agent CLIs at once. Your other settings stay as they are, and without --allow
+    it approves nothing on your behalf.
+
+    \b
+    Examples:
+      gitbus install codex --dry-run
+      gitbus install claude-code --user --allow
     """
     from gitbus.install import switches
     from gitbus.install.launch import Launch
@@ -91,7 +104,12 @@ def install(runtime: str, user: bool, dry_run: bool, allow: bool) -> None:
 @command(caller="ignored")
 @_options
 def uninstall(runtime: str, user: bool, dry_run: bool) -> None:
-    """Remove what install added."""
+    """Remove what `gitbus install` added to an agent CLI.
+
+    \b
+    Examples:
+      gitbus uninstall codex
+    """
     plan = _plan(runtime, user)
     report, lines = _carry_out(plan.uninstall(), dry_run)
     report["advice"] = plan.warnings

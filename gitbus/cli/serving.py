@@ -26,10 +26,15 @@ _TERM = Duration(zero_allowed=False)
 @click.option("--worktree", is_flag=True, help="Run each task on a branch of its own, and send back its commits.")
 @click.option("--ask-timeout", type=_TERM, default="15m", show_default=True, help="How long a human has to allow.")
 def worker(name: str, timeout: float, ttl: float, ask_timeout: float, **options: Any) -> None:
-    """Run an agent's tasks as they come, through its runtime.
+    """Run an agent's tasks as they come, through its agent CLI.
 
-    It takes tasks only from this machine, and denies the runtime's permission requests, unless
-    agents.NAME.worker in config.yaml allows more.
+    It takes only tasks that were submitted on this machine, and denies the CLI's requests for permission. To allow
+    more, set agents.NAME.worker in the bus's config.yaml.
+
+    \b
+    Examples:
+      gitbus join bob --runtime codex --dir ~/shop
+      gitbus worker bob --worktree --jobs 2
     """
     import threading
 
@@ -71,8 +76,12 @@ def worker(name: str, timeout: float, ttl: float, ask_timeout: float, **options:
 def web(port: int, human: str | None, sign_out: bool) -> None:
     """Serve a live page of threads and of what needs you.
 
-    It listens on loopback only, until Ctrl-C. Whoever has the URL that it prints can read the bus
-    and act as the human.
+    It listens on loopback only, until Ctrl-C. Whoever has the URL that it prints can read the bus and act as the human.
+
+    \b
+    Examples:
+      gitbus web
+      gitbus web --port 8080 --as dana
     """
     from gitbus.web import server
 
@@ -86,9 +95,13 @@ def web(port: int, human: str | None, sign_out: bool) -> None:
 @click.command()
 @click.option("--as", "agent", metavar="NAME", help="Act as this agent.")
 def mcp(agent: str | None) -> None:
-    """Serve the caller's mail and tasks as MCP tools.
+    """Serve an agent's mail and tasks as MCP tools.
 
-    It speaks on stdin and stdout. `gitbus install RUNTIME` adds it to a runtime's settings.
+    An MCP client starts this, and speaks to it on stdin and stdout. `gitbus setup` adds it to your agent CLIs.
+
+    \b
+    Examples:
+      gitbus mcp --as alice
     """
     from gitbus.mcp import server
 

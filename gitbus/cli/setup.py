@@ -27,9 +27,17 @@ _prefix_option = click.option(
 @click.option("--remote", metavar="URL", help="A hub or an empty git repository.")
 @_prefix_option
 @click.option("--encrypt", is_flag=True, help="Seal all mail, so that the host cannot read it.")
-@click.option("--format", type=click.IntRange(1, 2), default=2, metavar="N", help="1 admits older gitbus. Default: 2.")
+@click.option("--format", type=click.IntRange(1, 2), default=2, metavar="N", help="Use 1 for older gitbus. Default: 2.")
 def init(machine: str | None, remote: str | None, prefix: str, encrypt: bool, format: int) -> None:
-    """Create a bus, with this machine as its admin."""
+    """Create a bus, with this machine as its admin.
+
+    In a project, `gitbus setup` does this and the rest of the set-up too.
+
+    \b
+    Examples:
+      gitbus init
+      gitbus init --remote server:/srv/bus.git --encrypt
+    """
     from gitbus.roster import setup
 
     made = setup.init(Home(), machine, remote, prefix, format, encrypt)
@@ -46,6 +54,10 @@ def upgrade(force: bool) -> None:
     """Move the bus to the newest format, on an admin machine.
 
     That allows sealed mail, limited invites, a recovery key and redaction. It cannot be undone.
+
+    \b
+    Examples:
+      gitbus upgrade
     """
     done = session().call(Upgrade(force=force))
     lines = [f"The bus {'now has' if done['upgraded'] else 'already has'} format {done['format']}."]
@@ -58,13 +70,27 @@ def upgrade(force: bool) -> None:
 
 @click.group()
 def hub() -> None:
-    """Make a repository for machines to sync through."""
+    """Make a repository for machines to sync through.
+
+    Any git remote works. A hub is one with hooks that tell the other machines about new mail at once.
+
+    \b
+    Examples:
+      gitbus hub create /srv/bus.git
+    """
 
 
 @command("create", under=hub)
 @click.argument("path")
 def hub_create(path: str) -> None:
-    """Create a bare repository with the hooks. On an existing hub, renew them."""
+    """Create a hub: a bare git repository with gitbus's hooks.
+
+    Run it on a server that every machine can reach. On an existing hub, it renews the hooks.
+
+    \b
+    Examples:
+      gitbus hub create /srv/bus.git
+    """
     from gitbus.sync.transport import hub
 
     try:
@@ -78,14 +104,25 @@ def hub_create(path: str) -> None:
 
 @click.group()
 def remote() -> None:
-    """Choose where this machine syncs."""
+    """Choose the git remote that this machine syncs with.
+
+    \b
+    Examples:
+      gitbus remote set server:/srv/bus.git
+    """
 
 
 @command("set", under=remote)
 @click.argument("url")
 @_prefix_option
 def remote_set(url: str, prefix: str) -> None:
-    """Attach or move the remote, and push the bus to it."""
+    """Set or change the remote, and push the bus to it.
+
+    \b
+    Examples:
+      gitbus remote set server:/srv/bus.git
+      gitbus remote set git@example.com:team/app.git --prefix gitbus
+    """
     attached = session().call(RemoteSet(url=url, prefix=prefix))
     text = f"Synced with {attached['remote']}. Set it on any other machines too, or add one with: gitbus invite"
     output.result(attached, text)
@@ -107,7 +144,15 @@ def remote_set(url: str, prefix: str) -> None:
 @ignored_as_option
 @json_option
 def invite(expires: float | None, remote: str | None, to: tuple[str, ...], **terms: Any) -> None:
-    """Print a token that admits another machine."""
+    """Print a token that admits another machine.
+
+    The bus needs a remote first. Keep the token secret, and give it to `gitbus connect` on the other machine.
+
+    \b
+    Examples:
+      gitbus invite --expires 1d
+      gitbus invite --name ci --to builds --uses 1000 --expires 90d
+    """
     if click.get_current_context().invoked_subcommand is None:
         if not all(map(split_addresses, to)):  # an empty variable in a script must not lift the limit
             raise click.UsageError("--to needs the name of an agent or a channel.")
@@ -124,7 +169,12 @@ def invite(expires: float | None, remote: str | None, to: tuple[str, ...], **ter
 
 @command("list", under=invite)
 def invite_list() -> None:
-    """List the invites that have uses left."""
+    """List the invites that have uses left.
+
+    \b
+    Examples:
+      gitbus invite list
+    """
     invites = session().call(InviteList())
     rows = [(i["id"], i["by"], i["uses_left"], i["expires"], rights(i), ", ".join(i["to"]) or None) for i in invites]
     output.table_result(invites, ("INVITE", "BY", "USES LEFT", "EXPIRES", "RIGHTS", "ONLY TO"), rows, "No invites.")
@@ -133,7 +183,12 @@ def invite_list() -> None:
 @command("revoke", under=invite)
 @click.argument("id", metavar="ID_NAME_OR_TOKEN")
 def invite_revoke(id: str) -> None:
-    """End an invite. Machines that it has admitted stay."""
+    """End an invite. Machines that it has admitted stay.
+
+    \b
+    Examples:
+      gitbus invite revoke ci
+    """
     revoked = session().call(InviteRevoke(id=id))
     output.result(revoked, f"Revoked {revoked['id']}.")
 
@@ -150,9 +205,14 @@ def invite_revoke(id: str) -> None:
 def connect(
     token: str, bus: str | None, machine: str | None, remote: str | None, ephemeral: bool, ttl: float | None
 ) -> None:
-    """Admit this machine to a bus, and fetch it.
+    """Add this machine to a bus, with a token from `gitbus invite`.
 
     With - as TOKEN it is read from stdin, which keeps it out of the process list.
+
+    \b
+    Examples:
+      gitbus connect - < invite.txt
+      gitbus connect "$TOKEN" --bus shop --machine laptop
     """
     from gitbus.format.token import MAX_CHARACTERS
     from gitbus.roster import setup

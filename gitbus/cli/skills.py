@@ -25,7 +25,14 @@ _runtime_option = click.option("--runtime", metavar="R", multiple=True, help="Ma
 
 @click.group()
 def skill() -> None:
-    """Share skills between agents, and install them for any runtime."""
+    """Share skills between agents, and install them for any agent CLI.
+
+    A skill is a folder of instructions, with a SKILL.md.
+
+    \b
+    Examples:
+      gitbus skill list
+    """
 
 
 @command(under=skill, caller="used")
@@ -33,14 +40,26 @@ def skill() -> None:
 @click.option("--to", metavar="CHANNEL", required=True, help="Such as all.")
 @click.option("--allow-secret", is_flag=True, help="Send it even if it seems to hold a credential.")
 def share(directory: Path, to: str, allow_secret: bool) -> None:
-    """Send a folder that has a SKILL.md. Sharing it again makes a new version."""
+    """Send a skill's folder to a channel.
+
+    The folder must have a SKILL.md. Sharing it again makes a new version.
+
+    \b
+    Examples:
+      gitbus skill share .claude/skills/release-notes --to all
+    """
     found = session().call(share_request(directory, to).replace(allow_secret=allow_secret))
     report_stored(found, f"{_heading(found)}. A human can run: gitbus skill install {found['name']}")
 
 
 @command("list", under=skill, caller="ignored")
 def list_skills() -> None:
-    """List the shared skills, each in its latest version."""
+    """List the shared skills, each in its latest version.
+
+    \b
+    Examples:
+      gitbus skill list
+    """
     found = session().call(api.SkillList())
     rows = [(s["name"], s["author"], s["runtime"], s["id"][:12], s["shared_at"], s["description"][:60]) for s in found]
     heading = ("SKILL", "AUTHOR", "RUNTIME", "ID", "SHARED", "DESCRIPTION")
@@ -51,7 +70,12 @@ def list_skills() -> None:
 @click.argument("name")
 @_author_option
 def show(name: str, author: str | None) -> None:
-    """Print a shared skill's files. NAME may be the id of one version."""
+    """Print a shared skill's files. NAME may be the id of one version.
+
+    \b
+    Examples:
+      gitbus skill show release-notes
+    """
     found, files = _fetch(name, author)
     listed = [
         {"path": p, "size": len(f.data), "executable": f.is_executable, "text": _text(p, f)} for p, f in files.items()
@@ -66,7 +90,14 @@ def show(name: str, author: str | None) -> None:
 @click.option("--project", is_flag=True, help="For this checkout only. Default: for the user.")
 @click.option("--yes", is_flag=True, help="Show the files, but do not ask.")
 def install(name: str, author: str | None, runtime: tuple[str, ...], project: bool, yes: bool) -> None:
-    """Install or update a shared skill, as a human, after seeing its files or what has changed."""
+    """Install or update a shared skill, as a human.
+
+    It first shows the skill's files, or what has changed in them, and asks.
+
+    \b
+    Examples:
+      gitbus skill install release-notes --runtime codex
+    """
     session().call(api.SkillInstaller())
     found, files = _fetch(name, author)
     places = skills.targets(found["name"], list(runtime), "project" if project else "user", _project())
@@ -92,7 +123,12 @@ def install(name: str, author: str | None, runtime: tuple[str, ...], project: bo
 @click.argument("name")
 @_runtime_option
 def remove(name: str, runtime: tuple[str, ...]) -> None:
-    """Remove a skill that gitbus has installed, as a human. It stays shared."""
+    """Uninstall a skill, as a human. It stays shared.
+
+    \b
+    Examples:
+      gitbus skill remove release-notes
+    """
     session().call(api.SkillInstaller())
     if not (places := skills.installed(name.strip().lower(), list(runtime), _project())):
         raise Refused("unknown_skill", f"gitbus has installed no skill {name[:80]!r} for this user or checkout.")

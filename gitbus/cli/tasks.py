@@ -31,7 +31,14 @@ _takes_text = together(
 
 @click.group()
 def task() -> None:
-    """Hand out work that is done once, by whoever claims it."""
+    """Hand out work that is done once, by whoever claims it.
+
+    \b
+    Examples:
+      gitbus task submit reviewers "Review the token refresh" --as alice
+      gitbus task claim --as bob
+      gitbus task done 5f0c1d2e "No problems found" --as bob
+    """
 
 
 @command(under=task, caller="used", cls=TakesText)
@@ -48,7 +55,12 @@ def task() -> None:
 def submit(text: str | None, file: str | None, key: str | None, **options: Any) -> None:
     """Give a task to an agent, or put it in a channel's queue.
 
-    With no TEXT, or with -, it is read from stdin.
+    With no TEXT, or with -, it is read from stdin. The result comes to your inbox.
+
+    \b
+    Examples:
+      gitbus task submit bob "Fix the flaky login test"
+      gitbus task submit builders "Announce it" --after 5f0c1d2e --priority 3
     """
     request = tasks.TaskSubmit(body=read_body(text, file), key=key_or_new(key), **options)
     request.after = [id for typed in request.after for id in typed.replace(",", " ").split() or [typed]]
@@ -66,7 +78,13 @@ def submit(text: str | None, file: str | None, key: str | None, **options: Any) 
 @click.option("--ready", is_flag=True, help="Only those that can be claimed now, in the order that claims take.")
 @limit_option
 def list_tasks(**options: Any) -> None:
-    """List tasks, oldest first."""
+    """List tasks, oldest first.
+
+    \b
+    Examples:
+      gitbus task list --state open
+      gitbus task list --mine --ready --as bob
+    """
     found = session().call(tasks.TaskList(**options))
     output.result(found, task_text.table(found))
 
@@ -78,8 +96,12 @@ def list_tasks(**options: Any) -> None:
 def plan(file: str, **options: Any) -> None:
     """Submit a YAML list of tasks that depend on each other.
 
-    Each has name, to and body, and may have after, priority, runtime and subject. It is checked whole, and running it
-    again adds nothing. With - it is read from stdin.
+    Each task has the keys name, to and body, and may have after, priority, runtime and subject. If one is wrong, none
+    is submitted. Running it again adds nothing. With - as FILE it is read from stdin.
+
+    \b
+    Examples:
+      gitbus task plan plan.yaml
     """
     found = session().call(plan_request(file).replace(**options))
     for warning in filter(None, (one.get("warning") for one in found)):
@@ -94,7 +116,14 @@ def plan(file: str, **options: Any) -> None:
 @command(under=task, caller="ignored")
 @click.argument("id", required=False)
 def graph(id: str | None) -> None:
-    """Show which tasks come after which: around ID, or all that are unfinished."""
+    """Show which tasks wait for which.
+
+    It shows those that are linked to ID, or with no ID all that are unfinished.
+
+    \b
+    Examples:
+      gitbus task graph
+    """
     found = session().call(tasks.TaskGraph(id=id))
     output.result(found, task_text.graph(found))
 
@@ -103,9 +132,13 @@ def graph(id: str | None) -> None:
 @click.argument("ids", metavar="ID...", nargs=-1, required=True)
 @click.option("--timeout", type=Duration(), metavar="S", help="Stop waiting after this long (exit 5).")
 def wait(ids: tuple[str, ...], timeout: float | None) -> None:
-    """Wait until these tasks are done.
+    """Wait until these tasks are done, and print their results.
 
     Exits 6 as soon as one has failed, is cancelled, or waits for one that has.
+
+    \b
+    Examples:
+      gitbus task wait 5f0c1d2e --timeout 30m
     """
     found = complete(wait_for_tasks(session().core, ids, timeout))
     output.result(
@@ -116,7 +149,14 @@ def wait(ids: tuple[str, ...], timeout: float | None) -> None:
 @command(under=task, caller="used")
 @click.argument("id")
 def retry(id: str) -> None:
-    """Open a failed task again, under the same id. For its submitter, or a human."""
+    """Open a failed task again, under the same id.
+
+    Only its submitter or a human can.
+
+    \b
+    Examples:
+      gitbus task retry 5f0c1d2e
+    """
     found = session().call(tasks.TaskRetry(id=id))
     report_stored(found, task_text.line(found))
 
@@ -124,9 +164,14 @@ def retry(id: str) -> None:
 @command(under=task, caller="ignored")
 @click.argument("id")
 def fetch(id: str) -> None:
-    """Put a finished task's code on a new branch of the repository that you are in.
+    """Put a finished task's code on a new branch here.
 
-    It moves no branch, changes no file and runs no hook.
+    Run it in a clone of the project, for a task that a worker ran with --worktree. It moves no branch, changes no file
+    and runs no hook.
+
+    \b
+    Examples:
+      gitbus task fetch 5f0c1d2e
     """
     from gitbus.worker import project
 
@@ -146,7 +191,12 @@ def fetch(id: str) -> None:
 @command(under=task, caller="ignored")
 @click.argument("id")
 def show(id: str) -> None:
-    """Show a task, with its claims, progress and result."""
+    """Show a task, with its claims, progress and result.
+
+    \b
+    Examples:
+      gitbus task show 5f0c1d2e
+    """
     found = session().call(tasks.TaskShow(id=id))
     blocks = [task_text.describe(found), *map(plain.render, found["history"])]
     if found["result"] and all(message["body"] != found["result"] for message in found["history"]):
@@ -159,9 +209,15 @@ def show(id: str) -> None:
 @click.option("--ttl", type=Duration(zero_allowed=False), metavar="S", help="Hold it this long. Default: 15m.")
 @_key_option
 def claim(key: str | None, **options: Any) -> None:
-    """Take a task, or the first that is ready for you: by priority, then oldest.
+    """Take a task, so that nobody else does it.
 
-    Exits 3 if it is taken or blocked, or none is free. A claim that is not renewed in time returns to the queue.
+    With no ID, it takes the first that is ready for you: by priority, then the oldest. Exits 3 if the task is taken or
+    blocked, or none is free. If you neither finish nor renew it in time, it returns to the queue.
+
+    \b
+    Examples:
+      gitbus task claim --as bob
+      gitbus task claim 5f0c1d2e --ttl 1h
     """
     found = complete(session().core.call_with_key(tasks.TaskClaim(key=key_or_new(key), **options)))
     short = plain.short(found)
@@ -175,7 +231,12 @@ def claim(key: str | None, **options: Any) -> None:
 @click.option("--ttl", type=Duration(zero_allowed=False), metavar="S", help="From now. Default: as last time.")
 @_claim_option
 def renew(**options: Any) -> None:
-    """Keep your claim for longer."""
+    """Keep a task that you have claimed for longer.
+
+    \b
+    Examples:
+      gitbus task renew 5f0c1d2e --ttl 30m
+    """
     found = session().call(tasks.TaskRenew(**options))
     report_stored(found, task_text.line(found))
 
@@ -186,21 +247,61 @@ def renew(**options: Any) -> None:
 @_key_option
 @_takes_text
 def progress(text: str | None, file: str | None, key: str | None, **options: Any) -> None:
-    """Add a note to the task's thread, without waking anyone."""
+    """Add a note to the task's thread, without waking anyone.
+
+    \b
+    Examples:
+      gitbus task progress 5f0c1d2e "Two of five files are done"
+    """
     request = tasks.TaskProgress(body=read_body(text, file), key=key_or_new(key), **options)
     message = complete(session().core.call_with_key(request))
     report_stored(message, f"Noted on {message['thread'][:12]}.")
 
 
-def _add_ending(verb: str, kind: type[tasks.TaskEnding], help: str, *options: Any) -> None:
-    @command(verb, under=task, caller="used", cls=TakesText, help=help)
-    @together(click.argument("id"), *options, _takes_text)
-    def end(text: str | None, file: str | None, **fields: Any) -> None:
-        body = "" if text is None and file is None else read_body(text, file)
-        found = session().call(kind(body=body, **fields))
-        report_stored(found, task_text.line(found))
+@command(under=task, caller="used", cls=TakesText)
+@click.argument("id")
+@_claim_option
+@_takes_text
+def done(**options: Any) -> None:
+    """Finish a task that you have claimed.
+
+    TEXT is its result, which goes to the submitter. With - it is read from stdin.
+
+    \b
+    Examples:
+      gitbus task done 5f0c1d2e "Fixed: the test shared a port"
+    """
+    _end(tasks.TaskDone, **options)
 
 
-_add_ending("done", tasks.TaskDone, "Finish a task that you hold. TEXT is its result; - reads stdin.", _claim_option)
-_add_ending("fail", tasks.TaskFail, "End a task that you hold as failed. TEXT says why.", _claim_option)
-_add_ending("cancel", tasks.TaskCancel, "Call off a task. For its submitter, or a human.")
+@command(under=task, caller="used", cls=TakesText)
+@click.argument("id")
+@_claim_option
+@_takes_text
+def fail(**options: Any) -> None:
+    """End a task that you have claimed as failed. TEXT says why.
+
+    \b
+    Examples:
+      gitbus task fail 5f0c1d2e "The staging database is down"
+    """
+    _end(tasks.TaskFail, **options)
+
+
+@command(under=task, caller="used", cls=TakesText)
+@click.argument("id")
+@_takes_text
+def cancel(**options: Any) -> None:
+    """Call off a task. Only its submitter or a human can.
+
+    \b
+    Examples:
+      gitbus task cancel 5f0c1d2e "No longer needed"
+    """
+    _end(tasks.TaskCancel, **options)
+
+
+def _end(kind: type[tasks.TaskEnding], text: str | None, file: str | None, **fields: Any) -> None:
+    body = "" if text is None and file is None else read_body(text, file)
+    found = session().call(kind(body=body, **fields))
+    report_stored(found, task_text.line(found))

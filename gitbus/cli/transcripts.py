@@ -31,7 +31,13 @@ _CHARACTERS_PER_CALL = 1_000_000
 @click.option("--follow", is_flag=True, help="Keep appending as mail arrives.")
 @filter_options
 def export(name: str, form: str, follow: bool, **filters: Any) -> None:
-    """Write a transcript of an inbox or a group to stdout."""
+    """Write a transcript of an inbox or a channel to stdout.
+
+    \b
+    Examples:
+      gitbus export dev --since 7d > dev.md
+      gitbus export bob --format jsonl
+    """
     from gitbus.transcripts import markdown
 
     core, selection = session().core, Selection(name=name, **filters)
@@ -47,14 +53,19 @@ def export(name: str, form: str, follow: bool, **filters: Any) -> None:
 
 @command("import", caller="used")
 @click.argument("path", type=click.Path(readable=False))
-@click.option("--into", required=True, metavar="CHANNEL", help="A group, or an agent's inbox.")
+@click.option("--into", required=True, metavar="CHANNEL", help="A channel, or an agent's inbox.")
 @click.option("--allow-secret", is_flag=True, help="Import it even if it seems to hold a credential.")
 @click.option("--skip-bad", is_flag=True, help="Leave out damaged or refused messages, and import the rest.")
 def import_(path: str, into: str, allow_secret: bool, skip_bad: bool) -> None:
     """Bring in a Markdown handoff file or a directory of JSON messages.
 
-    You sign them. They wake nobody and are not unread, and importing again adds only what is new.
-    Files that are no messages are skipped, and listed with the reason.
+    The messages are signed as yours. They wake nobody and are not unread, and importing again adds only what is new.
+    Files that hold no messages are skipped, and listed with the reason.
+
+    \b
+    Examples:
+      gitbus channel create archive alice
+      gitbus import HANDOFF.md --into archive --as alice
     """
     from gitbus.transcripts.entries import Skipped
 

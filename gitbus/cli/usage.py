@@ -14,10 +14,21 @@ _NOTHING = "No usage is known. It is read from the transcripts that hooks name. 
 
 
 @command(caller="ignored")
-@click.option("--by", type=click.Choice(GROUPINGS, case_sensitive=False), default="agent", show_default=True)
+@click.option(
+    "--by",
+    type=click.Choice(GROUPINGS, case_sensitive=False),
+    default="agent",
+    help="One row for each. Default: agent.",
+)
 @click.option("--since", type=Moment(), help="From that UTC day on: 2d, or a date. Default: all.")
 def usage(**options: Any) -> None:
-    """Sum the tokens that agents have used, and estimate their cost."""
+    """Sum the tokens that agents have used, and estimate their cost.
+
+    \b
+    Examples:
+      gitbus usage --since 7d
+      gitbus usage --by task
+    """
     found, by = session().call(Usage(**options)), options["by"]
     rows = []
     for line in found:

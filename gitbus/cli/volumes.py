@@ -14,12 +14,25 @@ from .options import command, session
 
 @click.group()
 def volume() -> None:
-    """Start a new volume of history, and drop old ones."""
+    """Keep the bus small, by dropping its oldest mail.
+
+    History is kept in numbered volumes. Start a new one, and later drop the oldest as a whole.
+
+    \b
+    Examples:
+      gitbus volume roll
+      gitbus volume drop 1 --archive volume-1.bundle
+    """
 
 
 @command(name="list", under=volume, caller="ignored")
 def list_volumes() -> None:
-    """List the volumes, with their sizes."""
+    """List the volumes, with their sizes.
+
+    \b
+    Examples:
+      gitbus volume list
+    """
     found = session().call(VolumeList())
     rows = [(v["volume"], v["state"], v["messages"], _size(v), v["first_at"], v["last_at"]) for v in found]
     output.table_result(found, ("VOLUME", "STATE", "MESSAGES", "SIZE", "FIRST", "LAST"), rows)
@@ -30,6 +43,10 @@ def roll() -> None:
     """Start a new volume, on an admin machine.
 
     New mail goes in it. Nothing is removed, and all volumes still read as one history.
+
+    \b
+    Examples:
+      gitbus volume roll
     """
     found = session().call(VolumeRoll())
     output.result(found, f"New mail goes in volume {found['volume']}. See: gitbus volume list")
@@ -43,9 +60,14 @@ def roll() -> None:
 @click.option("--yes", is_flag=True, help="Do not ask, even on a terminal.")
 @click.option("--dry-run", is_flag=True, help="Only show what it would remove, and what blocks it.")
 def drop(number: int, archive: str | None, no_archive: bool, force: bool, yes: bool, dry_run: bool) -> None:
-    """Remove the oldest volume from the remote and every machine, for good.
+    """Delete the oldest volume everywhere, for good.
 
-    It needs an admin machine. If it is stopped, run it again.
+    It goes from the remote and from every machine. Run this on an admin machine, and again if it is interrupted.
+
+    \b
+    Examples:
+      gitbus volume drop 1 --dry-run
+      gitbus volume drop 1 --archive volume-1.bundle
     """
     if bool(archive) == no_archive and not dry_run:
         raise UsageError("bad_request", "Give either --archive FILE or --no-archive.")
