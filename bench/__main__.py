@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from . import (
     claims,
     delivery,
+    demo,
     gateway,
     graphs,
     history,
@@ -45,6 +46,7 @@ PARTS = {
     "ssh": network.measure_ssh,
     "ssh-contention": network.measure_ssh_contention,
     "http": network.measure_http,
+    "demo": demo.measure,
 }
 
 
