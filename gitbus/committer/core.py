@@ -60,7 +60,7 @@ class Committer:
         self.meter.on_change += [budget.warn_of_spending, bus.events.publish]
         self.notifier = Notifier(bus, sessions, writer, budget, mode)
         self.retention = Retention(bus, syncer)
-        syncer.on_drop = self.retention.remove_dropped
+        syncer.remove_dropped = self.retention.remove_dropped
         self.chores = Chores(bus, ledgers, tasks, returns, PinCopier(bus, writer), self.retention)
         self.dispatcher = Dispatcher(bus, sessions, syncer, self.chores, self.presence, self.gate)
         self.mailboxes = MailboxService(Backend(bus, sessions, syncer, self.post, self.dispatcher.handle), mode)
@@ -73,7 +73,7 @@ class Committer:
 
     def tidy(self) -> None:
         """Finish removing any dropped volume, and keep the repository compact."""
-        self.syncer.forget_dropped_now()
+        self.retention.remove_dropped_now()
         self.retention.prune()
         upkeep.tidy(self.bus.repository)
 

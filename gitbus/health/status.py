@@ -20,7 +20,7 @@ from gitbus.sync.exchange import sync_now
 from gitbus.sync.ledger_writer import LedgerWriter
 from gitbus.sync.syncer import Syncer
 from gitbus.sync.transport.failures import OtherBus, tells_of_no_room
-from gitbus.volumes import rewriting
+from gitbus.volumes import unsent
 from gitbus.volumes.retention import Retention
 from gitbus.waking.notifier import Notifier
 from gitbus_registry.entries import KeyHolder
@@ -144,9 +144,9 @@ class StatusReporter:
             ways = dict.fromkeys(contents.how_to_see("ID", lost.message) for lost in orphans)
             remedy = f"Read each with {' or '.join(ways)}, then: gitbus status --clear"
             yield finding("undeliverable", message, remedy)
-        if unsent := rewriting.unsent(bus):
-            message = f"Messages that went with a dropped volume, and could not be sent again: {len(unsent)}."
-            yield finding("undeliverable", message, f"Read each in {unsent[0].parent}, then delete it there.")
+        if saved := unsent.folders(bus):
+            message = f"Messages that went with a dropped volume, and could not be sent again: {len(saved)}."
+            yield finding("undeliverable", message, f"Read each in {saved[0].parent}, then delete it there.")
         if bus.has_channel("channel/human") and not bus.state.members("human"):
             remedy = "Run gitbus join --human, then: gitbus log human"
             yield finding("no_human", "#human has mail, and there is no human to read it.", remedy)

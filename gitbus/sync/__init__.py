@@ -1,4 +1,4 @@
-"""Everything that touches the remote. None of it holds up a send."""
+"""Exchanging commits with the remote: fetching, pushing, pacing both, and changing ledgers. No send waits for it."""
 
 import logging
 

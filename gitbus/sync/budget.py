@@ -11,7 +11,7 @@ from gitbus_registry.state import State
 
 # GitHub's "Repository limits" recommends at most 6 pushes a minute and 15 reads a second for one repository.
 HOST_PUSHES_PER_MINUTE = {"github.com": 6, "ssh.github.com": 6}
-# Half of that, which leaves room for commands and for people. It is also within GitLab's 600 SSH reads a minute.
+# Half of those reads, which leaves room for commands and for people. It is also within GitLab's 600 SSH reads a minute.
 FETCHES_PER_MINUTE = 450
 # A budget holds on average over any stretch of this length.
 _WINDOW_S = 600

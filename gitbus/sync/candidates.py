@@ -1,6 +1,7 @@
-"""A ledger commit that is stored here and may or may not have reached the remote.
+"""Keeps track of *candidates*: ledger commits that are stored here, and may or may not have reached the remote.
 
-It is pushed again until the remote takes it or moves on. Meanwhile, keys that it ends sign nothing.
+A candidate is pushed again until the remote takes it or moves on. Meanwhile, keys that it ends sign nothing.
+Only this module changes `Bus.ending_keys`, the list of those.
 """
 
 from gitbus.format import objects
@@ -31,8 +32,14 @@ def settle(bus: Bus, ledger: str) -> None:
         drop(bus, ledger, commit)
 
 
+def stop_signing(bus: Bus, public: str) -> None:
+    """Stop a key from signing while a change that ends it is being decided. The next `guard_keys` undoes this."""
+    with bus.lock:
+        bus.ending_keys = {*bus.ending_keys, public}
+
+
 def guard_keys(bus: Bus) -> None:
-    """Stop the keys that a registry candidate would end from signing."""
+    """Stop the keys that a registry candidate would end from signing, and let all others sign."""
     commit, ending = bus.repository.ref(CANDIDATES + REGISTRY), set()
     if commit:
         state = bus.registry.rules.load(objects.tree_and_text(bus.registry.raw(commit))[0])

@@ -1,7 +1,8 @@
 """Finds out whether a second copy of this home is running.
 
-The sign is a fetched commit that this machine's keys signed and this home did not write. A restored backup meets those
-too, so the home then asks: it publishes a random word. Only a copy that is running can repeat the word.
+A fetched commit that this machine's keys signed, and that this home did not write, suggests one. But a home that was
+restored from a backup fetches such commits too. So the home then publishes a random word on its receipts branch, and
+waits to see it repeated. Only a copy that is running can do that.
 """
 
 import secrets
@@ -53,7 +54,7 @@ class Copies:
                         self._read_words(commit)
 
     def respond(self) -> None:
-        """Once a fetch is taken in whole: answer what was asked, and ask in turn unless the matter is settled."""
+        """Repeat the words that a copy has published, and publish one unless a copy is known. Call it after a fetch."""
         if not self._sighted:
             return
         bus, health = self._bus, self._health

@@ -1,6 +1,6 @@
-"""Shows a machine's side of a forked ledger to the admins, who may hold only the remote's side.
+"""Pushes this machine's side of a forked ledger, so that an admin who has only the remote's side can repair it.
 
-The side waits in a lane of that machine's, which nothing but `repair` and `audit` reads.
+It goes to a lane of this machine's, which only `repair` and `audit` read.
 """
 
 import contextlib

@@ -1,10 +1,15 @@
-"""What `status` knows about syncing. It outlives the committer, so a restart hides no failure."""
+"""The state of syncing that `status` reports. It is kept in sync.json, so a restart hides no failure.
+
+Three groups of fields belong to other classes, which alone change them: `denials` to `Backoff`, `refused*` to
+`Refusals`, and `copy_*` to `Copies`.
+"""
 
 import contextlib
 import json
 import logging
 import threading
 import time
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -26,14 +31,14 @@ class Health:
         self.fetch_tried: float = saved.get("fetch_tried", 0)  # by the same clock
         self.error: str | None = saved.get("error")
         self.denials: dict[str, dict[str, Any]] = saved.get("denials", {})  # see Backoff
-        self.rejected: dict[str, str] = saved.get("rejected", {})
+        self.rejected: dict[str, str] = saved.get("rejected", {})  # branch to reason
         self.refused: dict[str, str] = saved.get("refused", {})  # message to reason, in the order of the next tries
         self.refused_at: float = saved.get("refused_at", 0)
         self.refused_pause_s: float = saved.get("refused_pause_s", 0)  # from then until the next try
-        self.incidents: list[dict[str, Any]] = saved.get("incidents", [])
+        self.incidents: list[dict[str, Any]] = saved.get("incidents", [])  # of history that the remote lost
         self.quarantine_seen: int = saved.get("quarantine_seen", 0)
         self.pending_seen: int = saved.get("pending_seen", 0)
-        self.push_in_doubt: bool = saved.get("push_in_doubt", False)
+        self.push_in_doubt: bool = saved.get("push_in_doubt", False)  # a push may have arrived unanswered
         self.copy_running: bool = saved.get("copy_running", False)
         self.copy_asked: list[str] = saved.get("copy_asked", [])
         self._doubt_saved = self.push_in_doubt
@@ -81,6 +86,10 @@ class Health:
         incident = {"branch": branch, "commit": commit, "at": time.time()}
         self.incidents = [*self.incidents, incident][-_MOST_INCIDENTS:]
         self.save()
+
+    def forget_branches(self, is_gone: Callable[[str], bool]) -> None:
+        self.rejected = {name: why for name, why in self.rejected.items() if not is_gone(name)}
+        self.incidents = [incident for incident in self.incidents if not is_gone(incident["branch"])]
 
     def save(self) -> None:
         # A full disk must not turn a report into a second failure.

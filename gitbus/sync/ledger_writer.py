@@ -1,4 +1,7 @@
-"""Changes a ledger. The remote decides: a change counts once it is there, and a lost race is decided again."""
+"""Changes a *ledger*: the registry or `leases`, whose commits all machines must see in one order.
+
+The remote gives that order. A change counts once the remote has it, and after a lost race it is decided again.
+"""
 
 import random
 import time
@@ -61,10 +64,15 @@ class LedgerWriter:
         self._bus = syncer.bus
         self.forks = Forks(syncer)
         self._carried_at = float("-inf")
-        # A rival needs a fetch and a push. A win on `leases` is only a push.
-        self._turns = {REGISTRY: Turns(4, 1, growing_pause), LEASES: Turns(8, 2, mostly_short_pause)}
+        # A pause must give a rival time to fetch and push. A change to `leases` is only a push, so it takes less time.
+        self._turns = {
+            REGISTRY: Turns(run=4, gap=1, length=growing_pause),
+            LEASES: Turns(run=8, gap=2, length=mostly_short_pause),
+        }
 
     def change_registry(self, subject: str, edit: Callable[[State], State], signer: Signer | None = None) -> None:
+        """Commit the state that `edit` returns, if it differs. `edit` runs again after each lost race."""
+
         def decide() -> Proposal | None:
             before, after = self._bus.state, edit(self._bus.state)
             is_change = bool(rules.changed_paths(before, after))
@@ -73,17 +81,17 @@ class LedgerWriter:
         self.change(REGISTRY, decide)
 
     def change_leases(self, decide: Callable[[], tuple[str, Change] | None]) -> None:
-        """`decide` gives the commit's subject and its change."""
+        """Commit to `leases` the subject and change that `decide` returns, if any."""
         self.change(LEASES, lambda: self.leases_proposal(*decided) if (decided := decide()) else None)
 
     def leases_proposal(self, subject: str, change: Change) -> Proposal:
-        """A change to a task goes on the ledger of the task's volume."""
+        """Return the proposal for a change. One to a task goes on the ledger of that task's volume."""
         trailers = [("Registry", self._bus.registry_head), *change.trailers()]
         branch = in_volume(change.volume or self._bus.path_volume, LEASES)
         return Proposal(subject, change.note.files(), trailers=trailers, branch=branch)
 
     def change(self, branch: str, decide: Callable[[], Proposal | None], repairing: bool = False) -> None:
-        """`decide` runs against the latest state, perhaps several times. None means nothing to change.
+        """Commit what `decide` proposes, if anything. It runs against the latest state, perhaps several times.
 
         `branch` is REGISTRY, or LEASES for that ledger in whichever volume the proposal names.
         """
@@ -133,8 +141,7 @@ class LedgerWriter:
         """For use in `decide`, to end a key: stop it signing, get its mail to the remote, and list it."""
         bus, syncer = self._bus, self._syncer
         syncer.catch_up()  # what is left out of the list is disowned
-        with bus.lock:
-            bus.ending_keys = {*bus.ending_keys, public}
+        candidates.stop_signing(bus, public)
         # Provisional merges are signed by the machine, and are not in the index.
         signs_merges = any(key.public == public for key in bus.machine.keys)
         # Without the receipts, senders would be told that a retired agent had never read their mail.
@@ -173,6 +180,7 @@ class LedgerWriter:
         return proposal is not None and self._publish(proposal, started)
 
     def _attempt(self, branch: str, decide: Callable[[], Proposal | None], repairing: bool) -> bool:
+        """Fetch, decide and push once. Returns False if that must be done again."""
         bus, syncer, started = self._bus, self._syncer, time.monotonic()
         if syncer.remote:
             syncer.fetch()
@@ -201,6 +209,7 @@ class LedgerWriter:
         return self._syncer.plan()[0]
 
     def _publish(self, proposal: Proposal, started: float) -> bool:
+        """Sign a proposal, check it as a reader would, and push it. Returns whether it is now in the ledger."""
         bus, syncer, branch = self._bus, self._syncer, proposal.branch
         tip, kind = bus.ledger_tips()[branch], split(branch)[1]
         if proposal.signer is None:

@@ -32,7 +32,7 @@ def _begins_a_bus(bus: Bus, commit: str) -> bool:
 
 
 def undo_fetch(bus: Bus, before: Mapping[str, str]) -> None:
-    """Put the tracking refs back. The registry goes last, so that after a crash it still gives the rest away."""
+    """Put the tracking refs back. The registry goes last, so that after a crash `is_in` is still true."""
     repository, fetched = bus.repository, bus.repository.refs(TRACKING)
     changed = {name for name, _ in fetched.items() ^ before.items()}
     for names in (changed - {REGISTRY}, changed & {REGISTRY}):

@@ -19,7 +19,7 @@ _OWN_LANE_MERGE_S = (1.0, 2.0)
 # A lane's owner normally merges it. The others step in only if it has gone away.
 _OTHERS_LANE_MERGE_S = (5.0, 10.0)
 _LONGEST_RETRY_S = 300.0
-# A rival holds a ref's lock for far less than this.
+# A branch is stuck once this many pushes have lost over this long while its tip never moved. No race lasts so long.
 _STUCK_S = 3.0
 _STUCK_LOSSES = 3
 
@@ -41,7 +41,7 @@ def poll_interval_s(quiet_s: float, hears_rings: bool, someone_waits: bool) -> f
 
 
 def _delay_s(channel: str, is_ours: bool, has_lanes: bool, crowded: bool, interval_s: float) -> float:
-    """How long a push may wait when it is not the only way for new mail to leave."""
+    """Return how long to put off pushing a channel in cases 5 and 6 of `Planner.plan`, where no mail waits for it."""
     if branches.is_receipts(channel):
         return (_CROWDED_RECEIPTS_S if crowded else _RECEIPTS_S) + 2 * interval_s
     if is_ours:

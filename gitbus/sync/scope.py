@@ -26,8 +26,8 @@ class Scope:
         self.wants_everything = False
 
     @property
-    def is_short(self) -> bool:
-        """Whether it needs more than it has fetched."""
+    def needs_more(self) -> bool:
+        """Whether this copy is still narrow, but its next fetch must bring everything."""
         return self._bus.is_narrow and self.wants_everything
 
     def globs(self) -> list[str] | None:

@@ -9,7 +9,7 @@ from gitbus_registry.entries import Agent
 
 
 def sign_merges_again(bus: Bus) -> None:
-    """Provisional merges made before this machine's key was rotated must not be pushed."""
+    """Replace the provisional merges that were signed before this machine's key was rotated, and so are invalid."""
     if bus.machine.key and len(bus.machine.keys) > 1:
         judge = bus.judge()
         stale = [n for n, b in bus.branches.items() if b.ref and b.heads[1:] and judge.judge(n, b.ref).reason]

@@ -1,4 +1,6 @@
-"""What this machine knows of the remote: fetch and take in, or push and note the outcome. Callers hold `access`.
+"""Fetches from and pushes to the remote, and keeps track of what it holds. Callers hold `access`.
+
+To *take in* a fetch is to verify its commits and merge them into the local branches.
 
 Unless it is in the `backlog`, a local channel contains everything that was fetched for it. So whenever the remote's
 tip differs from ours, an ordinary push is enough, whether the remote is behind or has lost history.
@@ -32,6 +34,7 @@ from .transport.rings import Rings
 # A fetch of up to this many commits is taken in whole. A longer one goes on in short slices.
 _FIRST_SLICE_COMMITS = 2000
 _SLICE_COMMITS = 250
+# If this many pushes in a row find another registry than fetches do, the two reach different repositories.
 _MOST_UNSENT = 5
 
 
@@ -44,9 +47,8 @@ class Syncer:
         self.backoff = Backoff(self.health)
         self.pushes, self.fetches = budget.Bucket(), budget.Bucket()
         self.on_retry: Callable[[], None] = lambda: None  # the sync loop's, while it runs
-        # Removes dropped volumes from this machine. It is given the remote's tips as they were before the drop.
-        self.on_drop: Callable[[dict[str, str]], None] = lambda _: None
-        self._dropped = 0  # the last volume for which that has been done
+        # Called with the remote's last known tips before mail is taken in or pushed. See `gitbus.volumes.retention`.
+        self.remove_dropped: Callable[[dict[str, str]], None] = lambda _: None
         self.planner = Planner(name_of(bus.machine_id))
         self.scope = Scope(bus)
         self.refusals = Refusals(bus, self.health)
@@ -56,7 +58,7 @@ class Syncer:
         if other_bus.is_in(bus, bus.repository.refs(TRACKING)):  # the last committer did not get to undo its fetch
             other_bus.undo_fetch(bus, {})
             self.health.failed(OtherBus.REASON)
-        self.theirs = self._kept(bus.repository.refs(TRACKING))
+        self.theirs = self._kept(bus.repository.refs(TRACKING))  # the remote's tips, by branch
         self.forks: dict[str, str] = {}  # ledger to the remote's tip, where that does not follow from ours
         self.fetched_at = self.pushed_at = float("-inf")
         self.active_at = time.monotonic()
@@ -73,7 +75,7 @@ class Syncer:
 
     @property
     def remote_is_other_bus(self) -> bool:
-        """Whether it was, at the last try to sync."""
+        """Whether the last try to sync found another bus on the remote."""
         return self.health.error == OtherBus.REASON
 
     @property
@@ -153,9 +155,8 @@ class Syncer:
         self.fetched_at, self.health.fetch_began, self.must_fetch = started, began, False
         self.health.set_doubt(False)
         unsynced = index.commits.unsynced_branches(self.bus.index)
-        if (
-            unsynced <= self.health.rejected.keys() | self.refusals.waiting_branches()
-        ):  # otherwise it may be pushing that fails
+        # While there is mail that could be pushed, a fetch that works does not show that sync does.
+        if unsynced <= self.health.rejected.keys() | self.refusals.waiting_branches():
             self.health.succeeded()
         elif self.remote_is_other_bus:
             self.health.failed(None)
@@ -170,34 +171,23 @@ class Syncer:
         finally:  # only now is it known which branches are gone because their volume was dropped
             self.theirs = self._kept(theirs)
             self._note_changes(self._kept(known))
-        self.forget_dropped(known)
+        self.remove_dropped(known or self.theirs)  # before any mail that replaces a dropped volume's
         # Closing one ledger opens the next.
         for volume in itertools.takewhile(lambda volume: volume in bus.volumes, itertools.count(bus.volumes.start)):
             self._take_in_ledger(branches.in_volume(volume, branches.LEASES))
         if bus.is_member:
             self._take_in_channels(whole)
             self.scope.reconsider(before)
-        if not ((self.backlog.channels or self.scope.is_short) and bus.is_member):
+        if not ((self.backlog.channels or self.scope.needs_more) and bus.is_member):
             bus.state_before_intake = None
             if before is not bus.state:
                 bus.events.publish()
 
-    def forget_dropped(self, last_seen: dict[str, str] | None = None) -> None:
-        """Remove the volumes that have been dropped, before anything that replaces their mail is taken in."""
-        if (dropped := self.bus.state.dropped) == self._dropped or not self.bus.is_member:
-            return
-        candidates.guard_keys(self.bus)  # a change that was about to end a key has lost to the drop
-        self.on_drop(last_seen or self.theirs)
-        self._dropped, self.backlog, self._followed_up = dropped, VerifyBacklog(self.bus), False
+    def forget_dropped_branches(self) -> None:
+        """Forget all that is known of the branches of dropped volumes, once those have been removed here."""
         self.theirs, self.forks = self._kept(self.theirs), self._kept(self.forks)
-        self.health.rejected = self._kept(self.health.rejected)
-        self.health.incidents = [i for i in self.health.incidents if not branches.is_dropped(i["branch"], dropped)]
-
-    def forget_dropped_now(self) -> None:
-        """As `forget_dropped`, for a caller that does not hold the remote."""
-        if self.bus.state.dropped != self._dropped:
-            with self.access.exclusive():
-                self.forget_dropped()
+        self.backlog, self._followed_up = VerifyBacklog(self.bus), False
+        self.health.forget_branches(lambda name: branches.is_dropped(name, self.bus.state.dropped))
 
     def _kept(self, by_branch: dict[str, str]) -> dict[str, str]:
         if not (dropped := self.bus.state.dropped):
@@ -205,6 +195,7 @@ class Syncer:
         return {name: value for name, value in by_branch.items() if not branches.is_dropped(name, dropped)}
 
     def _take_in_channels(self, whole: bool) -> None:
+        """Verify fetched mail, all of it or one slice, and write the receipts that it calls for."""
         bus, theirs = self.bus, self.theirs
         if not (self._followed_up and self.backlog.is_settled(theirs)):
             self._followed_up = False
@@ -250,11 +241,12 @@ class Syncer:
             self.catch_up()
 
     def plan(self, at_once: bool = False) -> tuple[Updates, float]:
+        """Return what to push now, and when to plan again. An unsettled change to a ledger goes alone."""
         assert self.remote
         bus, state = self.bus, self.bus.state
         if not bus.is_member:
             return {}, float("inf")
-        self.forget_dropped()
+        self.remove_dropped(self.theirs)
         # No merge may leave while the key that signed it might be ending.
         if waiting := candidates.unsettled(bus):
             return dict(waiting), float("inf")
@@ -286,6 +278,7 @@ class Syncer:
         return self.push_share.gap_s
 
     def push(self, updates: Updates) -> dict[str, Answer]:
+        """Push, and return the remote's answer for each branch. Raises Unreachable."""
         assert self.remote
         self.backoff.check("push")
         was_in_doubt = self.health.push_in_doubt
@@ -328,24 +321,30 @@ class Syncer:
         return False
 
     def _note_answer(self, branch: str, commit: str | None, answer: Answer) -> Answer:
-        """Record the remote's answer for a branch, and return it. A race that nobody wins becomes a rejection."""
+        """Record the remote's answer for a branch, and return it. The cases are:
+
+        1. Rejected, and a message may be to blame. `Refusals` looks for it, and the branch is not held up.
+        2. Raced, but the remote's tip never moves, as with a stale lock. This counts as case 5.
+        3. Taken.
+        4. Raced, or unsent because the registry has moved. Fetch before the next try.
+        5. Rejected. Try again after a pause.
+        """
         now = time.monotonic()
         if answer.result == "taken" and commit:
             self.refusals.taken(branches.channel_of(branch) or branch, commit)
-        elif answer.result == "rejected" and commit and self.refusals.rejected(branch, commit, answer.reason):
+        elif answer.result == "rejected" and commit and self.refusals.rejected(branch, commit, answer.reason):  # 1
             self.planner.taken(branch)  # the next push is a different one, so it need not wait
             self.health.set_rejected(branch, None)
             return answer
-        if answer.result == "raced" and not self.planner.raced(branch, self.theirs.get(branch), now):
+        if answer.result == "raced" and not self.planner.raced(branch, self.theirs.get(branch), now):  # 2
             answer = answer._replace(result="rejected")
-        if answer.result == "taken":
+        if answer.result == "taken":  # 3
             self.planner.taken(branch)
-            self._report_if_lost(
-                branch, self.theirs.get(branch), answer.previous
-            )  # this push has refilled it, so no fetch will notice
-        elif answer.result in ("raced", "unsent"):
+            # If the remote had lost commits, this push has put them back, so no fetch will notice.
+            self._report_if_lost(branch, self.theirs.get(branch), answer.previous)
+        elif answer.result in ("raced", "unsent"):  # 4
             self.must_fetch = True
-        else:
+        else:  # 5
             self.planner.rejected(branch, now)
         if answer.result != "taken" and commit:
             candidates.drop(self.bus, branch, commit)
@@ -354,6 +353,7 @@ class Syncer:
         return answer
 
     def _note_changes(self, known: Mapping[str, str]) -> None:
+        """Compare the remote's tips with those known before, for lost history and for other machines' races."""
         now, theirs = time.monotonic(), self.theirs
         for name in {name for name, _ in known.items() ^ theirs.items()}:
             self.active_at = now
@@ -363,12 +363,14 @@ class Syncer:
                 self.planner.contended(channel, now)
 
     def _report_if_lost(self, branch: str, known: str | None, found: str | None) -> None:
+        """Record an incident if the remote's branch, now at `found`, no longer holds the tip that it had."""
         if not known or known == found or not (branches.is_ledger(branch) or branches.is_channel(branch)):
             return
         if not (found and self.bus.repository.contains(found, known)):
             self.health.lost_history(branch, known)
 
     def _take_in_ledger(self, name: str) -> None:
+        """Move a ledger to the remote's tip, or note a fork if that does not follow from ours."""
         tip = self.theirs.get(name)
         if tip is None or tip != self.forks.get(name):
             self.forks.pop(name, None)

@@ -1,4 +1,4 @@
-"""What in a volume is still wanted, and so refuses its drop unless that is forced."""
+"""Finds what is still wanted in a volume, such as unread mail. Any of it blocks the drop, unless that is forced."""
 
 from collections import defaultdict
 

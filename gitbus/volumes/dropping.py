@@ -52,7 +52,7 @@ def drop(
         _prepare(bus, syncer, ledgers, volume)
         if volume > bus.state.dropped:
             _record(request, bus, syncer, ledgers, returns)
-    syncer.forget_dropped_now()
+    retention.remove_dropped_now()
     retention.prune()
     undeleted, problem = retention.delete_on_remote()
     recorded = drops.read(bus.state, volume).archive
@@ -81,6 +81,7 @@ def _prepare(bus: Bus, syncer: Syncer, ledgers: LedgerWriter, volume: int) -> No
 
 
 def _record(request: VolumeDrop, bus: Bus, syncer: Syncer, ledgers: LedgerWriter, returns: Returns) -> None:
+    """Write the archive, and record the drop in the registry. If the volume gains commits in between, start again."""
     volume, archive = request.volume, None
 
     def still_wanted() -> blockers.Wanted:

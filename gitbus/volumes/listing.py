@@ -1,4 +1,4 @@
-"""`volume list`, and when a bus has grown enough to need a roll."""
+"""`volume list`, and the advice to roll and drop once a bus has grown near what its host allows."""
 
 import contextlib
 from pathlib import Path
@@ -17,7 +17,7 @@ _LIMIT_SETTING = "gitbus.sizeLimit"
 # What GitHub advises for a repository. Codeberg asks that private ones stay smaller.
 _USUAL_LIMIT, _LIMIT_BY_HOST = 1024 * 2**20, {"codeberg.org": 100 * 2**20}
 _MOST_BRANCHES = 5000
-_NEAR = 0.7
+_NEAR = 0.7  # the share of a limit from which the advice is given
 _EMPTY = Size(0, None, None)
 
 

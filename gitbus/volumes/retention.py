@@ -1,8 +1,9 @@
-"""What every machine does about a drop, once the registry records it.
+"""Removes a volume from this machine, once the registry records its drop.
 
-In one batch it deletes the volume's rows, writes again what of its own the drop left out, and tells senders what a
-forced drop took. Then it deletes the branches. A crash in between repeats the batch, which adds nothing twice.
-Pruning the objects, and deleting the branches on the remote, can wait.
+1. In one batch: delete the volume's index rows, write again this machine's mail that the drop left out, and tell
+   senders what a forced drop took.
+2. Delete the volume's refs. After a crash before this, step 1 is repeated, and adds nothing twice.
+3. Later, and in either order: prune its objects, and delete its branches on the remote.
 """
 
 import logging
@@ -14,13 +15,14 @@ from gitbus.log.bus import Bus
 from gitbus.log.events import LEASES_CHANGED
 from gitbus.store import pruning
 from gitbus.store.repository import HEADS
+from gitbus.sync import candidates
 from gitbus.sync.candidates import CANDIDATES
 from gitbus.sync.syncer import Syncer
 from gitbus.sync.transport.failures import Unreachable
 from gitbus.sync.transport.remote import TRACKING
 from gitbus_registry import drops
 
-from . import rewriting
+from . import notices, rewriting
 
 logger = logging.getLogger(__name__)
 # In the repository's configuration: the last volume that has been removed here, and whether its objects remain.
@@ -36,12 +38,31 @@ class Retention:
         self.dropping = threading.Lock()  # held by a drop, since two would write one archive
         self._removed = int(bus.repository.setting(_REMOVED) or 0)
         self._begun = bus.state.dropped  # the last volume whose removal has begun, here or in an earlier process
+        self._checked = 0  # the last dropped volume of which this process has made sure that nothing is left
         self._is_unpruned = bus.repository.setting(_UNPRUNED) == "true"
-        # A command that has learned of no drop has no cause to look.
+        # When to look for dropped branches on the remote. A command looks only if it has just removed a volume.
         self._look_at = 0.0 if syncer.mode.is_daemon else float("inf")
 
     def remove_dropped(self, theirs: dict[str, str]) -> None:
-        """Take the dropped volumes out of the index and the refs. The caller holds the remote."""
+        """Remove any volume that has been dropped since the last call. The caller holds the remote.
+
+        `theirs` are the remote's tips as they were before the drop.
+        """
+        bus = self._bus
+        if (dropped := bus.state.dropped) != self._checked and bus.is_member:
+            candidates.guard_keys(bus)  # a change that was about to end a key has lost to the drop
+            self._remove(theirs)
+            self._checked = dropped
+            self._syncer.forget_dropped_branches()
+
+    def remove_dropped_now(self) -> None:
+        """As `remove_dropped`, for a caller that does not hold the remote."""
+        if self._bus.state.dropped != self._checked:
+            with self._syncer.access.exclusive():
+                self.remove_dropped(self._syncer.theirs)
+
+    def _remove(self, theirs: dict[str, str]) -> None:
+        """Take the dropped volumes out of the index and the refs: steps 1 and 2."""
         bus = self._bus
         state = bus.state
         with bus.lock:
@@ -55,14 +76,14 @@ class Retention:
             may_have_left = self._syncer.health.push_in_doubt or self._begun > self._removed
             self._begun = state.dropped
             with bus.batch() as batch:
-                # An index that has just been rebuilt does not know what had reached the remote, which has now lost it.
+                # A rebuilt index learns what was pushed from a fetch, and no fetch will bring these branches again.
                 for name, tip in theirs.items():
                     if (channel := branches.channel_of(name)) and branches.is_dropped(channel, state.dropped):
                         batch.indexer.mark_synced(channel, [tip])
                 left_out = rewriting.collect(bus, records, may_have_left)
                 batch.indexer.drop_volumes(state.dropped)
                 rewriting.write_again(bus, batch, left_out)
-                rewriting.tell_senders(bus, batch, [record for record in records if record.volume in news])
+                notices.tell_of_unfinished(bus, batch, [record for record in records if record.volume in news])
             bus.forget_branches(lambda name: branches.is_dropped(name, state.dropped))
             if refs:  # a new machine has none, and nothing to prune
                 self._note_unpruned(True)
@@ -100,8 +121,8 @@ class Retention:
         try:
             with syncer.access.exclusive():
                 self._look_at = time.monotonic() + _LOOK_AGAIN_S
-                # One goes first, since a push that is refused is then tried branch by branch.
                 left = self.on_remote()
+                # Try one alone first. If the host forbids deletions, a push of all would be retried branch by branch.
                 for some in (left[:1], left[1:]):
                     answers = syncer.push(dict.fromkeys(some)) if some else {}
                     left = [name for name in left if name not in answers or answers[name].result != "taken"]

@@ -31,7 +31,7 @@ def roll(request: VolumeRoll, bus: Bus, syncer: Syncer, ledgers: LedgerWriter) -
         return (f"Close volume {old} to path leases", Change(leases.CLOSE, volume=old)) if is_open else None
 
     def start_next(state: State) -> State:
-        """If another admin has just done it, once is enough."""
+        """Raise the volume's number, unless another admin has just done so."""
         return state.put(replace(state.policy, volume=old + 1)) if state.volume == old else state
 
     ledgers.change_leases(close)
@@ -48,7 +48,10 @@ def require_admin(bus: Bus, doing: str) -> None:
 
 
 def _check_names_are_free(remote: Remote, volume: int) -> None:
-    """In a repository that the bus shares, a branch named `v2` would make git refuse all of that volume's mail."""
+    """Refuse if the remote has a branch of someone else's where the volume's would go.
+
+    In a shared repository, a branch named `v2` would make git refuse all of that volume's mail.
+    """
     stem = branches.in_volume(volume, "")
     try:
         names = remote.list_branches()

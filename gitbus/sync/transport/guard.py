@@ -1,7 +1,7 @@
 """Makes a push depend on what the remote's registry is, so that it cannot land in another bus.
 
-A look before the push would leave a gap, and cost a second connection. But git shows its `pre-push` hook what the
-remote has just said of each branch in the push, and sends nothing if the hook fails.
+It does so with a `pre-push` hook. Git gives that the remote's tip of each branch in the push, and sends nothing if the
+hook fails. Asking the remote before the push would cost a second connection, and its answer could be out of date.
 """
 
 import os

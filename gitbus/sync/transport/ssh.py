@@ -180,10 +180,10 @@ class Connection:
         self._spares: list[_Spare] = []
         self.has_shell = False  # whether the remote is known to run other commands than git's
 
-    def run(self, call: Callable[[git.Route], process.Outcome], patience_s: float) -> process.Outcome:
+    def run(self, call: Callable[[git.Route], process.Outcome], timeout_s: float) -> process.Outcome:
         """Make a call of git over this connection, connecting first if need be. Raises Unreachable."""
         if not (route := self.route()):
-            self._connect(patience_s)
+            self._connect(timeout_s)
             route = self.route() or git.Route()
         spare = self._take_spare()
         try:
@@ -213,7 +213,7 @@ class Connection:
             self._master.stop()
         self._client = self._master = None
 
-    def _connect(self, patience_s: float) -> None:
+    def _connect(self, timeout_s: float) -> None:
         self.close()
         client = Client.for_url(self._repository, self._url)  # anew, since the user may have mended their settings
         if client.leaves_sharing_to_us:
@@ -221,7 +221,7 @@ class Connection:
             self._master = _Master(
                 client, self._home.socket_path(f"ssh-{secrets.token_hex(3)}", room=_TEMPORARY_SUFFIX)
             )
-            self._master.wait_until_up(patience_s)
+            self._master.wait_until_up(timeout_s)
         self._client = client
 
     def _take_spare(self) -> _Spare | None:

@@ -66,9 +66,8 @@ def test_an_attachment_with_the_longest_name_is_saved(machines, scratch):
     assert [path.read_text() for path in offline.home.glob("unsent/*/files/1-é*")] == ["contents"]
 
 
-@pytest.mark.parametrize("is_pruned", [False, True])
-def test_a_task_stays_unsent_if_the_removal_is_cut_off_and_repeated(machines, monkeypatch, is_pruned):
-    """The task reaches the hub, where it might be claimed, only once the drop has been decided without it."""
+def test_a_task_stays_unsent_if_the_removal_is_cut_off_and_repeated(machines, monkeypatch):
+    """The admin is made to overlook the task, as if it had reached the hub just after the drop was decided."""
     admin, late = machines
     task = late.call("task_submit", late.agents[0], to=admin.agents[0].name, body="do it once", key="once")
     admin.call("volume_roll")
@@ -78,8 +77,6 @@ def test_a_task_stays_unsent_if_the_removal_is_cut_off_and_repeated(machines, mo
     with monkeypatch.context() as patched:
         patched.setattr("gitbus.volumes.coverage.last_commits", lambda *_: {})
         patched.setattr("gitbus.volumes.blockers.find", lambda *_: {})
-        if not is_pruned:
-            patched.setattr("gitbus.volumes.retention.Retention.on_remote", lambda _: [])
         admin.call("volume_drop", volume=1)
 
     def fail(*_):
