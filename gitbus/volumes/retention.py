@@ -19,7 +19,7 @@ from gitbus.sync import candidates
 from gitbus.sync.candidates import CANDIDATES
 from gitbus.sync.syncer import Syncer
 from gitbus.sync.transport.failures import Unreachable
-from gitbus.sync.transport.remote import TRACKING
+from gitbus.sync.transport.remote import TRACKING, Answer
 from gitbus_registry import drops
 
 from . import notices, rewriting
@@ -29,6 +29,8 @@ logger = logging.getLogger(__name__)
 _REMOVED, _UNPRUNED = "gitbus.removedVolume", "gitbus.unpruned"
 # A stale clone or a restored backup can put dropped branches back on the remote.
 _LOOK_AGAIN_S = 3600.0
+# Time for another machine's deletion of the same branches to finish.
+_RIVAL_S = 1.0
 
 
 class Retention:
@@ -114,23 +116,36 @@ class Retention:
             logger.warning("could not delete the branches of a dropped volume: %s", problem)
 
     def delete_on_remote(self) -> tuple[int, str | None]:
-        """Delete the remote's branches of dropped volumes. Returns how many are left, and why."""
-        syncer, left = self._syncer, []
+        """Delete the remote's branches of dropped volumes. Returns how many are left, and why.
+
+        Every machine does this as it hears of a drop. So after a failure, look again: another may have been first.
+        """
+        left: list[str] = []
         if not self._bus.state.dropped:
             return 0, None
         try:
-            with syncer.access.exclusive():
+            with self._syncer.access.exclusive():
                 self._look_at = time.monotonic() + _LOOK_AGAIN_S
                 left = self.on_remote()
-                # Try one alone first. If the host forbids deletions, a push of all would be retried branch by branch.
-                for some in (left[:1], left[1:]):
-                    answers = syncer.push(dict.fromkeys(some)) if some else {}
-                    left = [name for name in left if name not in answers or answers[name].result != "taken"]
-                    for answer in (answer for answer in answers.values() if answer.result != "taken"):
-                        return len(left), answer.reason or "its registry has changed meanwhile"
+                while failure := self._push_deletions(left):
+                    before, left = left, self.on_remote()
+                    if failure.result == "raced" and len(left) >= len(before):  # the other may still be at work
+                        time.sleep(_RIVAL_S)
+                        left = self.on_remote()
+                    if len(left) >= len(before):
+                        return len(left), failure.reason or "its registry has changed meanwhile"
         except Unreachable as error:
             return len(left), str(error)
         return 0, None
+
+    def _push_deletions(self, names: list[str]) -> Answer | None:
+        """Delete these branches on the remote, and return its answer for the first that it did not delete."""
+        # Try one alone first. If the host forbids deletions, a push of all would be retried branch by branch.
+        for some in filter(None, (names[:1], names[1:])):
+            for answer in self._syncer.push(dict.fromkeys(some)).values():
+                if answer.result != "taken":
+                    return answer
+        return None
 
     def on_remote(self) -> list[str]:
         """List the remote's branches of dropped volumes, which are never fetched. Raises Unreachable."""

@@ -1,4 +1,4 @@
-"""Mail that a drop left out, and that must not simply be sent again, is saved once and its sender is told."""
+"""Drops at awkward moments. Mail that must not simply be sent again is saved once, and its sender is told."""
 
 import pytest
 
@@ -6,6 +6,7 @@ import gitbus
 from faults.accidents import create_bus
 from faults.stepping import Clocks, SteppedMachine
 from gitbus.store.repository import Repository
+from support.volumes import branches_of
 
 
 @pytest.fixture
@@ -87,3 +88,15 @@ def test_a_task_stays_unsent_if_the_removal_is_cut_off_and_repeated(machines, mo
         late.call("sync")
     late.stop()
     assert_saved_and_not_sent(late, admin, task, "may have been claimed")
+
+
+def test_a_drop_succeeds_if_another_machine_deletes_the_branches_first(machines, scratch):
+    admin, hub = machines[0], scratch / "bus/hub.git"
+    send(admin, "bob", "old")
+    admin.call("volume_roll")
+    (hub / "hooks").mkdir()
+    (hook := hub / "hooks/update").write_text('#!/bin/sh\ncase $3 in *[!0]*) ;; *) git update-ref -d "$1" ;; esac\n')
+    hook.chmod(0o755)
+    done = admin.call("volume_drop", volume=1, force=True)
+    assert (done["undeleted"], done["problem"]) == (0, None)
+    assert all(name == "registry" or name.startswith("v2/") for name in branches_of(hub))
