@@ -1,5 +1,6 @@
 """Agent CLIs: what each supports, and adding gitbus to their settings. None of this needs a bus."""
 
+import shlex
 import shutil
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -161,7 +162,9 @@ def _advice(plan: "Plan", launch: "Launch") -> list[str]:
     if not shutil.which("gitbus"):
         advice.append(f"gitbus is not on PATH, where the agent's shell will look. Add {launch.programs or 'it'}.")
     if launch.home:
-        advice.append(f"Start {manifest.title} with GITBUS_HOME={launch.home}, so that its shell uses that bus too.")
+        advice.append(
+            f"Start {manifest.title} with GITBUS_HOME={shlex.quote(launch.home)}, so that its shell uses that bus too."
+        )
     if plan.scope == "project" and (paths := [path for path in (launch.programs, launch.home) if path]):
         advice.append(f"These files name {' and '.join(paths)}, on this machine. Do not commit them as they are.")
     return advice

@@ -1,6 +1,7 @@
 """init, upgrade, hub, remote, invite and connect."""
 
 import os
+import shlex
 from typing import Any
 
 import click
@@ -219,6 +220,7 @@ def connect(
 
     if ttl and not ephemeral:
         raise click.UsageError("--ttl needs --ephemeral.")
+    chosen_home = os.environ.get("GITBUS_HOME")
     if bus is not None:
         os.environ["GITBUS_HOME"] = path_of_bus(bus)
     if token == "-":
@@ -235,14 +237,17 @@ def connect(
         if problem.code == "revoked":
             raise Refused("revoked", "This machine has been revoked. Connect again, with a new --bus NAME.") from None
         output.warn(f"gitbus: warning: {problem.message}")
+    # A bare command would act on another bus than a named one, and GITBUS_HOME outranks GITBUS_BUS.
+    variable = f"GITBUS_HOME={shlex.quote(Home().path)}" if chosen_home else f"GITBUS_BUS={Home().name}"
+    on_it = "" if bus is None else f"{variable} "
     if joined["indexing"]:
         session().core.warning = None
-        output.warn("Old mail is still being verified, and you can send meanwhile. To wait for it: gitbus sync")
+        output.warn(f"Old mail is still being verified, and you can send meanwhile. To wait for it: {on_it}gitbus sync")
     next_step = "Next: gitbus join NAME" if bus is None else f"Next, in a checkout: gitbus setup --bus {Home().name}"
     if joined["recovered"]:
         next_step = (
             f"It is an admin, and the invite is used up. {next_step}\n"
-            "To end a lost machine and free its names: gitbus revoke MACHINE\n"
-            "To make a new recovery key: gitbus invite --admin"
+            f"To end a lost machine and free its names: {on_it}gitbus revoke MACHINE\n"
+            f"To make a new recovery key: {on_it}gitbus invite --admin"
         )
     output.result(joined, f"Connected to bus {joined['bus'][:12]} as {joined['machine']}. {next_step}")

@@ -49,7 +49,7 @@ def share(directory: Path, to: str, allow_secret: bool) -> None:
       gitbus skill share .claude/skills/release-notes --to all
     """
     found = session().call(share_request(directory, to).replace(allow_secret=allow_secret))
-    report_stored(found, f"{_heading(found)}. A human can run: gitbus skill install {found['name']}")
+    report_stored(found, f"{_heading(found)}. A human can run: gitbus skill install {found['name']} --as HUMAN")
 
 
 @command("list", under=skill, caller="ignored")

@@ -68,7 +68,7 @@ def submit(text: str | None, file: str | None, key: str | None, **options: Any) 
     found = complete(session().core.call_with_key(request))
     if "warning" in found:
         output.warn(f"gitbus: warning: {found['warning']}")
-    report_stored(found, f"{task_text.line(found)}. The result will come to: gitbus inbox")
+    report_stored(found, f"{task_text.line(found)}. The result will come to: gitbus inbox --as {found['from']}")
 
 
 @command("list", under=task, caller="used")
@@ -220,8 +220,11 @@ def claim(key: str | None, **options: Any) -> None:
       gitbus task claim 5f0c1d2e --ttl 1h
     """
     found = complete(session().core.call_with_key(tasks.TaskClaim(key=key_or_new(key), **options)))
-    short = plain.short(found)
-    next_steps = f"End it: gitbus task done|fail {short} TEXT. More time: gitbus task renew {short}"
+    short, identity = plain.short(found), f"--as {found['holder']}"
+    next_steps = (
+        f"End it: gitbus task done {short} TEXT {identity} (or task fail)\n"
+        f"More time: gitbus task renew {short} {identity}"
+    )
     results = envelope.prerequisites(found.get("prerequisites", []), _RESULTS_CHARACTERS)
     report_stored(found, "\n".join(filter(None, (task_text.describe(found), results, next_steps))))
 

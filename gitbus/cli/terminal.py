@@ -85,7 +85,7 @@ def status(rows: Iterable[tuple[str, object]], findings: Sequence[Finding], held
         grid.add_row(name, literal(value, "yellow" * (name in ("held", "quarantined", "waiting"))))
     verdicts = [literal(f"! {f['message']}", "red") + literal(f"\n  {f['remedy']}", "default") for f in findings]
     if held:
-        verdicts.append(Text("Held mail waits for a human. As one, run: gitbus inbox", "yellow"))
+        verdicts.append(Text("Held mail waits for a human. To see it: gitbus inbox --as HUMAN", "yellow"))
     if not verdicts and not waiting:
         verdicts.append(Text("Nothing needs attention.", "green"))
     return _rendered(grid, *verdicts)

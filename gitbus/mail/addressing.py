@@ -85,17 +85,18 @@ def check_reply(bus: Bus, sender: Agent, row: Row, answered: Message, draft: Dra
         raise Refused(
             "task_held",
             f"You hold the task {row.id[:12]}, and a reply would leave it to be done again. "
-            f"Use: gitbus task done {row.id[:12]} TEXT (or task fail, task progress, reply --act query)",
+            f"Use: gitbus task done {row.id[:12]} TEXT --as {sender.name} "
+            "(or task fail, task progress, reply --act query)",
         )
     if sender.human:
         return
     if row.held:
-        raise Refused("held", f"{row.id[:12]} is held until a human runs: gitbus release {row.id[:12]}")
+        raise Refused("held", f"{row.id[:12]} is held until a human runs: gitbus release {row.id[:12]} --as HUMAN")
     if answered.act in ENDS_EXCHANGE and draft.act not in EXPECTS_ANSWER:
         raise Refused(
             "terminal_act",
             f"{row.id[:12]} is '{answered.act}', which ends an exchange and needs no reply. To reopen the "
-            f"thread: gitbus reply {row.id[:12]} --act request (or --act query)",
+            f"thread: gitbus reply {row.id[:12]} TEXT --act request --as {sender.name} (or --act query)",
         )
 
 
@@ -107,5 +108,6 @@ def reply_channel(bus: Bus, sender: Agent, row: Row, answered: Message) -> str:
         return answered.channel
     author = state.agents[row.sender]
     if author.retired:
-        raise Refused("unknown_recipient", f"{author.name}, who sent that, has been retired. Use: gitbus send")
+        remedy = f"To write to another: gitbus send NAME TEXT --as {sender.name}"
+        raise Refused("unknown_recipient", f"{author.name}, who sent that, has been retired. {remedy}")
     return f"inbox/{author.name}"

@@ -17,7 +17,9 @@ def check(bus: Bus, draft: Draft) -> None:
     """Refuse a bad draft, and settle its subject."""
     body, most = utf8(draft.body, "The body"), bus.state.policy["max-body"]
     if len(body) > most:
-        raise Refused("too_large", f"The body is over {most} bytes (policy max-body). Send it with --attach.")
+        raise Refused(
+            "too_large", f"The body is over {most} bytes (policy max-body). Send a short text with --attach FILE."
+        )
     if not body.removeprefix(codecs.BOM_UTF8).strip():
         raise Refused("empty_body", "The body is empty. Give it as an argument, with --file, or on stdin.")
     if bool(draft.to) == (draft.reply_to is not None):
@@ -72,4 +74,6 @@ def utf8(value: str, what: str) -> bytes:
     try:
         return value.encode()
     except UnicodeEncodeError:
-        raise Refused("not_utf8", f"{what} is not UTF-8. Convert it, or send the file with --attach.") from None
+        raise Refused(
+            "not_utf8", f"{what} is not UTF-8. Convert it, or send a short text with --attach FILE."
+        ) from None

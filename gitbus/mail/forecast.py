@@ -37,7 +37,7 @@ def _gate_reminder(bus: Bus, reply: MessageView) -> str | None:
     sender = bus.state.agents_by_name.get(reply["from"])
     task = index.tasks.by_id(bus.index, reply["in_reply_to"] or "") if sender and sender.human else None
     if task and task.recorded == OPEN and task.queue in (f"channel/{HUMAN}", f"inbox/{reply['from']}"):
-        return f"The task is still open. To end it: gitbus task done {task.id[:12]}, or gitbus task fail."
+        return f"The task is still open. To end it: gitbus task done {task.id[:12]} --as {reply['from']} (or task fail)"
     return None
 
 
@@ -56,7 +56,8 @@ def warn_of_passwords(
             short, upgrade = message["id"][:12], "gitbus upgrade && " * (bus.state.format == 1)
             warning = (
                 f"{short} seems to hold a password in a URL. If it is real, change it. Until the message has synced, "
-                f"take it back: gitbus withdraw {short}. After that, hide it: {upgrade}gitbus redact {short}"
+                f"take it back: gitbus withdraw {short} --as {message['from']}. "
+                f"After that, hide it: {upgrade}gitbus redact {short} --as {message['from']}"
             )
             message["warning"] = " ".join(filter(None, (message.get("warning"), warning)))
 

@@ -84,7 +84,7 @@ def _check(bus: Bus, agent: Agent, rows: Sequence[Row], refused: Container[str])
         if row.sender != agent.id and not (agent.human and bus.state.agents[row.sender].machine == bus.machine_id):
             raise Refused("not_allowed", f"{short} was not sent by {agent.name}.")
         if row.synced:
-            advice = f"If it held a secret, change that. To hide its text: gitbus redact {short}"
+            advice = f"If it held a secret, change that. To hide its text: gitbus redact {short} --as {agent.name}"
             raise Refused("already_synced", f"{short} is on the remote already. {advice}")
     wanted = dict.fromkeys(row.id for row in rows)
     going = _with_followers(bus, wanted)
@@ -95,9 +95,12 @@ def _check(bus: Bus, agent: Agent, rows: Sequence[Row], refused: Container[str])
         ids = " ".join(commit[:12] for commit in (*wanted, *unasked))
         senders = {later.sender for commit in unasked if (later := index.messages.by_id(bus.index, commit))}
         if agent.human or senders <= {agent.id}:
-            advice = f"Withdraw that too, then send it again: gitbus withdraw {ids}"
+            advice = f"Withdraw that too, then send it again: gitbus withdraw {ids} --as {agent.name}"
         else:
-            advice = f"Some is from others, so only a human on this machine can withdraw it all: gitbus withdraw {ids}"
+            advice = (
+                "Some is from others, so only a human on this machine can withdraw it all: "
+                f"gitbus withdraw {ids} --as HUMAN"
+            )
         raise Refused("not_last", f"Later mail builds on it. {advice}")
     return going
 

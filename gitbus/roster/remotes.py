@@ -1,5 +1,7 @@
 """Attaching a remote, or moving to another."""
 
+import shlex
+
 from gitbus.api.errors import Error, NeedsAttention, NotStored, Refused
 from gitbus.api.roster import RemoteSet, RemoteView
 from gitbus.format.branches import REGISTRY
@@ -33,7 +35,8 @@ def attach(syncer: Syncer, url: str, prefix: str, first_push: bool = False) -> R
     except Unreachable as error:
         if failures.tells_of_other_hash(str(error)):
             raise _other_hash(remote) from None
-        hint = f"To make it: gitbus hub create {url}" if urls.local_path(url) else "Check it with: git ls-remote URL"
+        path = urls.local_path(url)
+        hint = f"To make it: gitbus hub create {shlex.quote(path)}" if path else "Check it with: git ls-remote URL"
         raise error.as_error(remote.shown, hint) from None
     with syncer.access.exclusive():
         if not syncer.remote or (syncer.remote.url, syncer.remote.prefix) != (url, remote.prefix):

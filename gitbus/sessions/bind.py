@@ -45,7 +45,7 @@ def _check_from_mailbox(identity: Identity, bus: Bus, sessions: Sessions, owner:
         place = held.directory or bus.config.agent(name_of(held.agent)).get("dir", "/")
         if held.agent != owner.id and not workspace.holds(place):
             message = f"That session is {name_of(held.agent)}, outside the workspace of {owner.name}."
-            raise Refused("not_allowed", f"{message} Run gitbus bind outside the sandbox.")
+            raise Refused("not_allowed", f"{message} Run gitbus bind NAME outside the sandbox.")
 
 
 def _target(identity: Identity, sessions: Sessions, agent: Agent) -> Binding:
@@ -68,7 +68,8 @@ def _target(identity: Identity, sessions: Sessions, agent: Agent) -> Binding:
         mine = (b for b in known.values() if b.is_live and b.session and processes.same(b.process, runner.process))
         return next(mine, Binding(agent=agent.id, runtime=runner.manifest.name, process=runner.process))
     if runner or not ancestors:
-        raise Refused("no_session", f"There is no session here to bind. Use --as {agent.name}, or: gitbus run")
+        remedy = f"Use --as {agent.name}, or start one with: gitbus run {agent.name} -- COMMAND"
+        raise Refused("no_session", f"There is no session here to bind. {remedy}")
     return Binding(agent=agent.id, kind="shell", process=ancestors[0])
 
 

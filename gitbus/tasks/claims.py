@@ -201,7 +201,7 @@ def held(task: Task, agent: Agent, claim: str | None) -> Task:
         raise Refused("superseded", message, holder=holder)
     _check_unfinished(task)
     if not task.claim:
-        raise Refused("not_claimed", f"Nobody holds {short}. First run: gitbus task claim {short}")
+        raise Refused("not_claimed", f"Nobody holds {short}. First run: gitbus task claim {short} --as {agent.name}")
     return task
 
 
@@ -230,7 +230,7 @@ def _check_claimable(bus: Bus, task: Task, agent: Agent, senders: Sequence[str] 
     if senders is not None and not Senders(bus, senders).accepts(task):
         raise Refused("not_allowed", f"{short} is from {name_of(task.submitter)}, who is not an accepted sender.")
     if messages.find(bus, task.id).held:
-        raise Refused("held", f"{short} is held until a human runs: gitbus release {short}")
+        raise Refused("held", f"{short} is held until a human runs: gitbus release {short} --as HUMAN")
     _check_unfinished(task)
     if task.is_redacted:
         raise Refused("finished", f"{short} was redacted, which cancels it.", state=CANCELLED)
@@ -243,5 +243,6 @@ def _check_claimable(bus: Bus, task: Task, agent: Agent, senders: Sequence[str] 
         raise Refused("sealed", f"{short} is sealed, and {agent.name} cannot open it. Its sender can submit it anew.")
     if views.state_of(bus, task, bus.time.cutoff()) == CLAIMED:
         holder, until = name_of(task.holder or ""), messages.iso_time(bus.time.wall(task.deadline))
-        advice = f" If this process claimed it: gitbus task renew {short}" if task.holder == agent.id else ""
+        renew = f" If this process claimed it: gitbus task renew {short} --as {agent.name}"
+        advice = renew if task.holder == agent.id else ""
         raise Refused("taken", f"{holder} holds {short} until {until}.{advice}", holder=holder, expires_at=until)

@@ -154,7 +154,7 @@ def _tell(bus: Bus, end: DeadEnd, submitter: Agent, batch: Batch) -> None:
             if submitter.human or failed.submitter == submitter.id
             else f", ask {name_of(failed.submitter)} or a human for"
         )
-        remedy = f"To run it again{who}: gitbus task retry {end.id[:12]}"
+        remedy = f"To run it again{who}: gitbus task retry {end.id[:12]} --as {'NAME' if who else submitter.name}"
     scopes = {contents.privacy(bus.repository, id) for id in blocked}
     notice = Message(
         channel=f"inbox/{submitter.name}",

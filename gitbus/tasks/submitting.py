@@ -155,7 +155,8 @@ def _as_tasks(bus: Bus, writer: Writer, sent: Sequence[MessageView]) -> list[Tas
 
 def _labels(bus: Bus, presence: PresencePublisher, to: str, runtime: str | None) -> dict[str, str]:
     if "," in to:
-        raise UsageError("bad_request", "A task goes to one agent or channel. For a queue: gitbus channel create")
+        remedy = "For a queue that several share: gitbus channel create NAME MEMBER MEMBER"
+        raise UsageError("bad_request", f"A task goes to one agent or channel. {remedy}")
     return {"Task": "new"} | ({} if runtime is None else {"Runtime": _known_runtime(bus, presence, runtime)})
 
 

@@ -14,15 +14,18 @@ _MOST_SHOWN = 5
 _MOST_RECORDED = 20
 # For each kind, what to call it and how to clear it.
 _KINDS = {
-    "unread": ("Unread messages", "Their recipients read them: gitbus inbox"),
-    "held": ("Messages held for a human", "A human releases each, and it is then read: gitbus release ID"),
-    "open": ("Requests with no answer", "Answer each, or its sender calls it off: gitbus reply ID TEXT --act done"),
-    "tasks": ("Unfinished tasks", "Finish each, or: gitbus task cancel ID"),
+    "unread": ("Unread messages", "Their recipients read them: gitbus inbox --as NAME"),
+    "held": ("Messages held for a human", "A human releases each, and it is then read: gitbus release ID --as HUMAN"),
+    "open": (
+        "Requests with no answer",
+        "Answer each, or its sender calls it off: gitbus reply ID TEXT --act done --as NAME",
+    ),
+    "tasks": ("Unfinished tasks", "Finish each, or: gitbus task cancel ID --as NAME"),
     "prerequisites": ("Tasks that later, unfinished ones come after", "Finish or cancel those: gitbus task graph ID"),
-    "pins": ("Pinned messages", "Send and pin each again if it still holds, then: gitbus pin remove ID"),
-    "skills": ("Skills", "Its author shares each again: gitbus skill share DIR --to CHANNEL"),
+    "pins": ("Pinned messages", "Send and pin each again if it still holds, then: gitbus pin remove ID --as NAME"),
+    "skills": ("Skills", "Its author shares each again: gitbus skill share DIR --to CHANNEL --as NAME"),
     "undeliverable": ("Undeliverable messages whose senders have not been told", "On their machines: gitbus sync"),
-    "leases": ("Path leases in force", "Their holders take them again, or: gitbus lease release"),
+    "leases": ("Path leases in force", "Their holders take them again, or: gitbus lease release --as NAME"),
 }
 
 Wanted = dict[str, dict[str, str]]  # by kind, the agent that each item is from, by the item's id
