@@ -14,6 +14,7 @@ from . import (
     joining,
     network,
     peers,
+    release,
     resources,
     sealing,
     usage,
@@ -23,6 +24,7 @@ from .rig import Rig, Row, print_table
 
 PARTS = {
     "writes": writes.measure,
+    "release": release.measure,
     "sealing": sealing.measure,
     "startup": writes.measure_startup,
     "hook": hook.measure,
