@@ -56,7 +56,7 @@ class SendBatcher:
                 self._selector.select()
                 self._bus.config.refresh()
                 sends = self._gather(lines)
-                results = dict(zip(sends, self._post.send_together(list(sends.values())), strict=True))
+                results = dict(zip(sends, self._post.send_batch(list(sends.values())), strict=True))
             except Exception as error:  # each client's own thread will meet it again, and report it
                 logger.warning("a batch of sends failed: %r", error)
                 self._receive(lines)

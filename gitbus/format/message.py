@@ -32,6 +32,7 @@ PINNED, UNPINNED, PIN_COPY = "add", "remove", "copy"
 # Who can open a sealed message: every machine that is not limited and those of its parties, or only the latter.
 BUS, PRIVATE = "bus", "private"
 
+_ANY_LABEL = [name.lower() for name in (*LABELS, PIN, SKILL)]
 ACT_NAME = re.compile(r"[a-z][a-z-]{0,31}")
 _ATTACHMENT = re.compile(r"([1-9][0-9]?) (0|[1-9][0-9]{0,14}) (\S+)")
 _REPLACED = re.compile(r"([0-9a-f]{40}) ([1-9][0-9]{0,14})")
@@ -173,8 +174,7 @@ def from_envelope(found: Trailers, subject: str, body: str, attachments: tuple[A
         thread=found.one("Thread", COMMIT_ID) if cause else None,
         hops=int(found.one("Hops", NUMBER)) if cause else 0,
         attachments=attachments,
-        labels={name: unquote(value) for name in LABELS if (value := found.optional(name))}
-        | {name: unquote(values[0]) for name in (PIN, SKILL) if (values := found.all(name))},
+        labels=_read_labels(found) if found.has_any(_ANY_LABEL) else {},
     )
     if volume > 1:  # in the first, these trailers are unknown ones
         _read_earlier_volumes(found, message)
@@ -183,6 +183,11 @@ def from_envelope(found: Trailers, subject: str, body: str, attachments: tuple[A
     if found.one("To") != message.to:
         raise Invalid("malformed", "To does not match Channel")
     return message
+
+
+def _read_labels(found: Trailers) -> dict[str, str]:
+    strict = {name: unquote(value) for name in LABELS if (value := found.optional(name))}
+    return strict | {name: unquote(values[0]) for name in (PIN, SKILL) if (values := found.all(name))}
 
 
 def _read_earlier_volumes(found: Trailers, message: Message) -> None:

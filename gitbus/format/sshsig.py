@@ -5,12 +5,14 @@ A commit's id covers its signature, so a second encoding would let anyone copy a
 
 import base64
 import binascii
+import contextlib
 import hashlib
 from functools import lru_cache
 
 from cryptography.exceptions import InvalidSignature
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
-from nacl.bindings import crypto_sign
+from nacl.bindings import crypto_sign, crypto_sign_open
+from nacl.exceptions import BadSignatureError
 
 from . import Invalid
 
@@ -39,9 +41,8 @@ def _armour(raw_key: bytes, signature: bytes) -> bytes:
 
 
 @lru_cache(maxsize=2048)
-def _public(raw_key: bytes) -> tuple[str, Ed25519PublicKey]:
-    text = "ssh-ed25519 " + base64.b64encode(_ALGORITHM + _string(raw_key)).decode()
-    return text, Ed25519PublicKey.from_public_bytes(raw_key)
+def _public(raw_key: bytes) -> str:
+    return "ssh-ed25519 " + base64.b64encode(_ALGORITHM + _string(raw_key)).decode()
 
 
 def raw_key(public: str) -> bytes:
@@ -56,7 +57,7 @@ class SigningKey:
         self.private = private or Ed25519PrivateKey.generate()
         self._raw_key = self.private.public_key().public_bytes_raw()
         self._pair = self.private.private_bytes_raw() + self._raw_key
-        self.public = _public(self._raw_key)[0]
+        self.public = _public(self._raw_key)
 
     def sign(self, payload: bytes) -> bytes:
         return _armour(self._raw_key, crypto_sign(_signed_data(payload), self._pair)[:64])
@@ -71,9 +72,21 @@ def verify(armoured: bytes, payload: bytes) -> str:
     raw_key, signature = blob[_KEY_AT], blob[-64:]
     if len(raw_key) != 32 or _armour(raw_key, signature) != armoured:
         raise Invalid("bad_signature", "the signature is not a canonically encoded Ed25519 SSHSIG")
-    text, key = _public(raw_key)
-    try:
-        key.verify(signature, _signed_data(payload))
-    except InvalidSignature:
-        raise Invalid("bad_signature", "the signature does not match the commit") from None
-    return text
+    if not _matches(raw_key, signature, _signed_data(payload)):
+        raise Invalid("bad_signature", "the signature does not match the commit")
+    return _public(raw_key)
+
+
+def _matches(raw_key: bytes, signature: bytes, data: bytes) -> bool:
+    """Whether OpenSSL accepts a signature. Its rule is the format's, and every machine must give the same verdict.
+
+    libsodium is asked first, since it takes 60% of the time. It accepts nothing that OpenSSL refuses, but it does
+    refuse a few odd signatures that OpenSSL accepts: those whose key or R is a point of small order.
+    """
+    with contextlib.suppress(BadSignatureError):
+        crypto_sign_open(signature + data, raw_key)
+        return True
+    with contextlib.suppress(InvalidSignature):
+        Ed25519PublicKey.from_public_bytes(raw_key).verify(signature, data)
+        return True
+    return False

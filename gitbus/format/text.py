@@ -11,13 +11,18 @@ _DERIVED_SUBJECT_BYTES = 120
 _EXCERPT_BYTES = 1024
 _EXCERPT_NOTE = b"\n[the exact text is the file body in this commit]"
 
-# C0 without tab and newline, DEL, C1, and the line separators and direction overrides.
-_CONTROL = re.compile(rb"[\x00-\x08\x0b-\x1f\x7f]|\xc2[\x80-\x9f]|\xe2\x80[\xa8-\xae]|\xe2\x81[\xa6-\xa9]")
+# C0 without tab and newline, and DEL.
+_ASCII_CONTROLS = bytes([*range(0x09), *range(0x0B, 0x20), 0x7F])
+_DEFUSE_ASCII = bytes.maketrans(_ASCII_CONTROLS, b"?" * len(_ASCII_CONTROLS))
+# C1, and the line separators and direction overrides.
+_OTHER_CONTROL = re.compile(rb"\xc2[\x80-\x9f]|\xe2\x80[\xa8-\xae]|\xe2\x81[\xa6-\xa9]")
 
 
 def clean(text: bytes) -> bytes:
     """Defuse control characters, `---` lines (they hide trailers) and scissors lines (they fake them)."""
-    shown = _CONTROL.sub(b"?", text.replace(b"\r\n", b"\n"))
+    shown = text.replace(b"\r\n", b"\n").translate(_DEFUSE_ASCII)
+    if not shown.isascii():
+        shown = _OTHER_CONTROL.sub(b"?", shown)
     return (b"\n" + shown).replace(b"\n---", b"\n- --")[1:].replace(b"- >8", b"- > 8")
 
 

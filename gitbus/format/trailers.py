@@ -26,7 +26,7 @@ def block(trailers: Iterable[tuple[str, object]]) -> bytes:
 
 def free_text(value: str) -> str:
     """Return any text in the form that a trailer can hold."""
-    return quote(value, "/:@+=,")
+    return value if value.isascii() and value.isalnum() else quote(value, "/:@+=,")
 
 
 class Trailers:
@@ -44,8 +44,11 @@ class Trailers:
     def all(self, name: str) -> list[str]:
         return self._values.get(name.lower(), [])
 
+    def has_any(self, lower_case_names: Iterable[str]) -> bool:
+        return not self._values.keys().isdisjoint(lower_case_names)
+
     def optional(self, name: str, pattern: re.Pattern[str] | None = None) -> str | None:
-        values = self.all(name)
+        values = self._values.get(name.lower())
         if not values:
             return None
         if len(values) > 1:

@@ -11,10 +11,11 @@ On a branch that is behind, new mail builds on the ref and is left out of the in
 """
 
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import cached_property
+from typing import NamedTuple
 
 from gitbus.format import branches, objects, order, presence, records, sealed
 from gitbus.format import message as message_format
@@ -40,6 +41,14 @@ from .index.indexer import Indexer
 from .replica import Replica
 
 _EMPTY_TREE_OBJECT = objects.make("tree", b"")
+
+
+class Outgoing(NamedTuple):
+    """A message that is ready to be signed."""
+
+    message: Message
+    routing: Routing
+    encrypted: bytes = b""  # its age file, if it is sealed
 
 
 class Batch:
@@ -71,32 +80,26 @@ class Batch:
     def heads_of(self, branch: str) -> tuple[str, ...]:
         return self.heads.get(branch, self.bus.branches.get(branch, NO_BRANCH).heads)
 
-    def append_message(
-        self, message: Message, sender: Agent, routing: Routing, signer: Signer, encrypted: bytes = b""
-    ) -> Verdict:
-        """`encrypted` is its age file, if it is sealed."""
-        self.clock = message.clock = order.next_clock(self.clock, int(time.time() * 1000))
-        message.registry, message.volume = self.bus.registry_head, self.bus.state.volume
-        if message.in_reply_to and message.volume > 1 and not message.cause_volume:
-            cause = Trailers(objects.tree_and_text(self.read(message.in_reply_to, "commit") or b"")[1])
-            volume = branches.split(cause.one("Channel"))[0]
-            message.cause_volume = volume if volume < message.volume else None
-        if message.sealed:
-            text, tree = sealed.encode(message, signer.key, encrypted)
-        else:
-            text, tree = message_format.encode(message)
-        self._objects.update((item.id, item) for item in tree)
-        verdict = self._sign(signer, tree[-1].id if tree else EMPTY_TREE, self._parent_on(message.branch), text)
-        if message.in_reply_to in self._waiting:
-            self._waiting.add(verdict.id)
-        verdict.message, verdict.sender, verdict.routing = message, sender, routing
-        if (public_key := sealed.public_key(message, signer.key)) != message.key:
-            verdict.message, verdict.real_key = replace(message, key=public_key), message.key
-        if message.branch in self.bus.behind:
-            self._unindexed_tips[message.branch] = verdict.id
-        else:
-            self.add(message.branch, verdict, fresh=True)
-        return verdict
+    def append_messages(self, outgoing: Sequence[Outgoing], sender: Agent, signer: Signer) -> list[Verdict]:
+        """Sign and add one sender's messages, in order.
+
+        All are encoded before any is signed, which is faster than alternating: each step stays in the CPU's caches.
+        """
+        encoded = [self._encode(message, signer, encrypted) for message, _, encrypted in outgoing]
+        verdicts = []
+        for (message, routing, _), (tree, text) in zip(outgoing, encoded, strict=True):
+            branch = message.branch
+            verdicts.append(verdict := self._sign(signer, tree, self._parent_on(branch), text))
+            if message.in_reply_to in self._waiting:
+                self._waiting.add(verdict.id)
+            verdict.message, verdict.sender, verdict.routing = message, sender, routing
+            if (public_key := sealed.public_key(message, signer.key)) != message.key:
+                verdict.message, verdict.real_key = replace(message, key=public_key), message.key
+            if branch in self.bus.behind:
+                self._unindexed_tips[branch] = verdict.id
+            else:
+                self.add(branch, verdict, fresh=True)
+        return verdicts
 
     def append_marks(self, marks: Iterable[Mark]) -> None:
         """Marks that exist already, or whose agent has left this machine, are dropped."""
@@ -176,6 +179,19 @@ class Batch:
     def _waiting(self) -> set[str]:
         """The messages that the remote refuses, and all that builds on them."""
         return set(waiting.behind(self.index, self.bus.refused)) if self.bus.refused else set()
+
+    def _encode(self, message: Message, signer: Signer, encrypted: bytes) -> tuple[str, bytes]:
+        """Give a message its clock and its volume, add its tree, and return that tree's id and the commit's text."""
+        self.clock = message.clock = order.next_clock(self.clock, int(time.time() * 1000))
+        message.registry, message.volume = self.bus.registry_head, self.bus.state.volume
+        if message.in_reply_to and message.volume > 1 and not message.cause_volume:
+            cause = Trailers(objects.tree_and_text(self.read(message.in_reply_to, "commit") or b"")[1])
+            volume = branches.split(cause.one("Channel"))[0]
+            message.cause_volume = volume if volume < message.volume else None
+        text, tree = sealed.encode(message, signer.key, encrypted) if message.sealed else message_format.encode(message)
+        for item in tree:
+            self._objects[item.id] = item
+        return tree[-1].id if tree else EMPTY_TREE, text
 
     def _parent_on(self, branch: str) -> tuple[str, ...]:
         if branch in self.bus.behind:

@@ -2,7 +2,7 @@
 
 import re
 import time
-from collections.abc import Mapping, Sequence, Set
+from collections.abc import Iterable, Mapping, Sequence, Set
 from functools import lru_cache, partial
 
 from gitbus.api.errors import Refused
@@ -135,8 +135,7 @@ def describe(
             notify = _notify(bus, agent, bits) if message.wakes(agent.id == sender.id) else "none"
             state = "answered" if agent.id in answered else read
             progress[agent.name] = {"state": state, "notify": notify}
-    # A group's progress is that of its slowest member.
-    states, wakes = {p["state"] for p in progress.values()}, {p["notify"] for p in progress.values()}
+    state, notify = _slowest(progress.values()) if progress else (floor, "none")
     view: MessageView = {
         "id": row.id,
         "channel": message.channel,
@@ -152,8 +151,8 @@ def describe(
         "needs_human": message.needs_human,
         "created_at": iso_time(row.date),
         "attachments": attachments_of(message),
-        "state": "held" if row.held else min(states, key=STATES.index, default=floor),
-        "notify": min(wakes, key=_NOTIFY.index, default="none"),
+        "state": "held" if row.held else state,
+        "notify": notify,
         "key": message.key,
         "synced": bool(row.synced),
         "held": row.held,
@@ -176,6 +175,17 @@ def describe(
         addressee, date = message.labels.get("Imported-To"), message.labels.get("Imported-Date")
         view["imported"] = {"from": message.labels["Imported-From"], "to": addressee, "date": date}
     return view
+
+
+def _slowest(recipients: Iterable[RecipientView]) -> tuple[str, str]:
+    """Return a message's state and notify, which are each those of its slowest recipient."""
+    first, *others = recipients
+    state, notify = first["state"], first["notify"]
+    for other in others:
+        if other["state"] != state:
+            state = min(state, other["state"], key=STATES.index)
+        notify = min(notify, other["notify"], key=_NOTIFY.index)
+    return state, notify
 
 
 def attachments_of(message: Message) -> list[AttachmentView]:

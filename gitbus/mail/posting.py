@@ -92,7 +92,7 @@ class Post:
         forecast.warn_of_passwords(self._bus, checked.drafts, sent, attachments.with_passwords)
         return sent
 
-    def send_together(self, several: Sequence[Checked]) -> list[list[MessageView] | None]:
+    def send_batch(self, several: Sequence[Checked]) -> list[list[MessageView] | None]:
         """Send for several callers in one batch, with no attachments. None stands for one that needs `send`."""
         no_files = Attachments(self._bus)
         outcomes = self._writer.submit_all([partial(self._store, checked, no_files) for checked in several])

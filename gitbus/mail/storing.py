@@ -11,7 +11,7 @@ from gitbus.format import records, sealed
 from gitbus.format.message import PRIVATE, Message
 from gitbus.format.records import Mark
 from gitbus.log import contents, views
-from gitbus.log.batch import Batch
+from gitbus.log.batch import Batch, Outgoing
 from gitbus.log.bus import Bus
 from gitbus.log.index.messages import SEALED_DIGEST, Row
 from gitbus_registry.entries import Agent
@@ -34,9 +34,10 @@ def append(
     if rates:
         rates.take(batch, sender, len(messages))
     texts = [(sealed.inside(m, sender.id, signer.key), r) for m, r in zip(messages, readers, strict=True) if m.sealed]
-    added, files = [], iter(encrypt_all(texts))
-    for message, routing in zip(messages, routings, strict=True):
-        verdict = batch.append_message(message, sender, routing, signer, next(files) if message.sealed else b"")
+    files = iter(encrypt_all(texts) if texts else ())
+    outgoing = [Outgoing(m, r, next(files) if m.sealed else b"") for m, r in zip(messages, routings, strict=True)]
+    added = []
+    for (message, routing, _), verdict in zip(outgoing, batch.append_messages(outgoing, sender, signer), strict=True):
         row = Row(verdict.id, sender.id, verdict.date, False, routing.held)
         added.append(views.describe(bus, row, message, sender, routing.recipients, {}, frozenset()))
     return added

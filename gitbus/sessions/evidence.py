@@ -1,12 +1,12 @@
 """What can show who a caller is, in order of strength. Hooks, commands and MCP calls all decide by this one order."""
 
 from collections.abc import Callable, Mapping
-from enum import Enum, auto
+from enum import IntEnum, auto
 
 from gitbus_registry.entries import Agent
 
 
-class Evidence(Enum):
+class Evidence(IntEnum):
     NAME = auto()  # --as
     SESSION = auto()  # what this session was bound to
     PROCESS = auto()  # what its process was bound to: before /clear, or by `bind` in place of GITBUS_AGENT
@@ -18,4 +18,7 @@ class Evidence(Enum):
 
 def strongest(sources: Mapping[Evidence, Callable[[], Agent | None]]) -> Agent | None:
     """The agent that the strongest evidence names. A source that finds a conflict raises, and that ends the search."""
-    return next(filter(None, (sources[kind]() for kind in Evidence if kind in sources)), None)
+    for kind in sorted(sources):
+        if agent := sources[kind]():
+            return agent
+    return None

@@ -4,7 +4,7 @@ import hashlib
 import itertools
 import struct
 import zlib
-from collections.abc import Sequence
+from collections.abc import Collection
 
 from gitbus.format.objects import Object
 
@@ -21,7 +21,7 @@ def deflate(data: bytes) -> bytes:
     return b"\x78\x01\x01" + lengths + data + zlib.adler32(data).to_bytes(4, "big")
 
 
-def build(objects: Sequence[Object]) -> tuple[str, bytes, bytes]:
+def build(objects: Collection[Object]) -> tuple[str, bytes, bytes]:
     """Return the pack's name, the pack and its version 2 index. The objects must total under 2 GiB."""
     parts = [b"PACK" + struct.pack(">II", 2, len(objects))]
     offset, entries = len(parts[0]), []

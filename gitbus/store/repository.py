@@ -176,31 +176,31 @@ class Repository:
             for name, value in changed.items():
                 config[name] = value
             durable.flush_path(draft)
-            self._place(draft, f"{self.path}/config")
+            self._place({draft: f"{self.path}/config"})
 
     def write(self, new: Sequence[Object], meanwhile: Callable[[], None] = lambda: None) -> None:
-        """Store objects durably. `meanwhile` is other work, done while the disk is busy with a pack."""
-        distinct = list({item.id: item for item in new}.values())
-        if len(distinct) <= _MOST_LOOSE:
-            for item in distinct:
-                data = packs.deflate(objects.header(item.kind, len(item.data)) + item.data)
-                durable.write_new(draft := self._scratch_file(), data, 0o444)
-                self._place(draft, self._loose_path(item.id))
-            return meanwhile()
-        name, pack, index = packs.build(distinct)
-        drafts = {self._scratch_file(): ("pack", pack), self._scratch_file(): ("idx", index)}
+        """Store objects durably. `meanwhile` is other work, done while the disk is busy with them."""
+        drafts = {self._scratch_file(): file for file in self._files_for({item.id: item for item in new}.values())}
         try:
             for draft, (_, data) in drafts.items():
                 durable.write_new(draft, data, 0o444, flushed=False)
             with durable.flushing(drafts):
                 meanwhile()
-            for draft, (suffix, _) in drafts.items():  # the index last: it makes the pack visible
-                os.rename(draft, f"{self.path}/objects/pack/pack-{name}.{suffix}")
+            self._place({draft: path for draft, (path, _) in drafts.items()})
         except BaseException:
             for draft in drafts:
                 durable.remove(draft)
             raise
-        self.flush_packs()
+
+    def _files_for(self, new: Collection[Object]) -> list[tuple[str, bytes]]:
+        """Return the path and contents of each file that stores these objects, in the order in which to place them."""
+        if len(new) <= _MOST_LOOSE:
+            return [
+                (self._loose_path(id), packs.deflate(objects.header(kind, len(data)) + data)) for id, kind, data in new
+            ]
+        name, pack, index = packs.build(new)
+        stem = f"{self.path}/objects/pack/pack-{name}"
+        return [(f"{stem}.pack", pack), (f"{stem}.idx", index)]  # the index last: it makes the pack visible
 
     def write_blob(self, size: int, chunks: Iterable[bytes]) -> str:
         """Store a blob durably without holding it in memory."""
@@ -213,7 +213,7 @@ class Repository:
                 file.write(deflater.flush())
                 file.flush()
                 durable.flush(file.fileno())
-            self._place(draft, self._loose_path(digest.hexdigest()))
+            self._place({draft: self._loose_path(digest.hexdigest())})
         finally:
             durable.remove(draft)
         return digest.hexdigest()
@@ -239,18 +239,23 @@ class Repository:
     def _loose_path(self, object_id: str) -> str:
         return f"{self.path}/objects/{object_id[:2]}/{object_id[2:]}"
 
-    def _place(self, draft: str, path: str) -> None:
-        directory = os.path.dirname(path)
+    def _place(self, paths: Mapping[str, str]) -> None:
+        """Rename each flushed draft to its path, in order, and make the names durable."""
         with self._placing:  # no other thread may use a new directory before its name is flushed
-            while True:
-                try:
-                    os.rename(draft, path)
-                    break
-                except FileNotFoundError:  # repacking removes directories that it has emptied
-                    if not os.path.exists(draft):
-                        raise
-                    durable.make_directory(directory)
+            for draft, path in paths.items():
+                _rename_into(draft, path)
+        for directory in dict.fromkeys(map(os.path.dirname, paths.values())):
+            try:
+                durable.flush_path(directory)
+            except FileNotFoundError:  # a repack has pruned it already, so a pack holds it
+                self.flush_packs()
+
+
+def _rename_into(draft: str, path: str) -> None:
+    while True:
         try:
-            durable.flush_path(directory)
-        except FileNotFoundError:  # a repack has pruned it already, so a pack holds it
-            self.flush_packs()
+            return os.rename(draft, path)
+        except FileNotFoundError:  # repacking removes directories that it has emptied
+            if not os.path.exists(draft):
+                raise
+            durable.make_directory(os.path.dirname(path))

@@ -20,15 +20,8 @@ RETURNS, ACCIDENTS = "gitbus/mail/returns.py", "faults/system/test_accidents.py"
 
 # Name: the file, its text, what replaces that, and the test that must notice.
 MUTATIONS = {
-    "flush a loose object": (
-        REPOSITORY,
-        "_scratch_file(), data, 0o444)",
-        "_scratch_file(), data, 0o444, False)",
-        ALONE,
-    ),
-    "flush its directory": (REPOSITORY, "durable.flush_path(directory)\n", "pass\n", ALONE),
-    "flush a pack": (REPOSITORY, "durable.flushing(drafts)", "durable.flushing([])", ALONE),
-    "flush the packs' directory": (REPOSITORY, "raise\n        self.flush_packs()", "raise", ALONE),
+    "flush the objects": (REPOSITORY, "durable.flushing(drafts)", "durable.flushing([])", ALONE),
+    "flush their directories": (REPOSITORY, "durable.flush_path(directory)\n", "pass\n", ALONE),
     "flush an attachment": (REPOSITORY, "durable.flush(file.fileno())", "pass", ALONE),
     "flush a ref": (REFS, 'durable.flushing([f"{path}.lock" for path in locked])', "durable.flushing([])", ALONE),
     "flush a ref's directory": (REFS, "durable.flush_paths(directories)", "pass", ALONE),
@@ -44,7 +37,7 @@ MUTATIONS = {
         "faults/test_crashes.py::test_a_write",
     ),
     "the signature matches": (
-        *(SSHSIG, "key.verify(signature, _signed_data(payload))", "pass"),
+        *(SSHSIG, "not _matches(raw_key, signature, _signed_data(payload))", "False"),
         "faults/test_parsers.py::test_no_change_to_a_commit_or_its_signature_is_accepted",
     ),
     "the signature is canonical": (SSHSIG, " or _armour(raw_key, signature) != armoured", "", JUDGE),

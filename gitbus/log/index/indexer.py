@@ -19,8 +19,11 @@ from .marks import BITS
 from .messages import COLUMNS, SEALED_DIGEST, Row, answerers
 from .schema import TABLES_BY_SEQ
 
-_COMMIT = f"INSERT OR REPLACE INTO commits VALUES ({', '.join('?' * 21)})"
-_UNREAD = "INSERT INTO unread VALUES (?, ?, ?, ?, ?, ?)"
+# These run for every message, so they avoid REPLACE, and the default ABORT where there is a trigger. With either,
+# SQLite copies each page that a statement changes to a journal of its own, which doubles the cost.
+_OLD_COMMIT = "DELETE FROM commits WHERE id = ? AND branch = ?"
+_COMMIT = f"INSERT OR IGNORE INTO commits VALUES ({', '.join('?' * 21)})"
+_UNREAD = "INSERT OR FAIL INTO unread VALUES (?, ?, ?, ?, ?, ?)"
 _PARKED = "INSERT INTO parked VALUES (?, ?, ?, ?)"
 _UNANSWERED = "INSERT INTO unanswered VALUES (?, ?)"
 _REAL_KEY = "INSERT OR REPLACE INTO real_keys VALUES (?, ?, ?, ?)"
@@ -36,7 +39,7 @@ _ON_MARK = {
     records.DELIVERED: "UPDATE unread SET undelivered = 0 WHERE agent = ? AND seq = ?",
     records.WOKEN: "UPDATE unread SET unwoken = 0 WHERE agent = ? AND seq = ?",
 }
-_IN_ORDER = (_COMMIT, _UNREAD, _PARKED, _UNANSWERED, _MARK, *_ON_MARK.values(), _LAST_READ, _PRESENCE)
+_IN_ORDER = (_OLD_COMMIT, _COMMIT, _UNREAD, _PARKED, _UNANSWERED, _MARK, *_ON_MARK.values(), _LAST_READ, _PRESENCE)
 _LAST_ARRIVAL = (
     "SELECT max(n) FROM (SELECT max(arrival) AS n FROM commits WHERE arrival IS NOT NULL "
     "UNION ALL SELECT value FROM meta WHERE name = 'arrival')"
@@ -120,6 +123,8 @@ class Indexer:
             seq = self._seq = self._seq + 1
         else:
             self._reorder_from.append(seq)
+        if not fresh:
+            self._waiting[_OLD_COMMIT].append((verdict.id, branch))
         cause = message.in_reply_to if message else None
         if cause and message and message.cause_volume:
             cause = replaced.cause_of(self._index, seq, Replaced(cause, message.cause_volume))

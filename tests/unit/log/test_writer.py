@@ -11,6 +11,7 @@ from gitbus.committer.core import Committer
 from gitbus.format.message import Message
 from gitbus.home import Home
 from gitbus.log import index
+from gitbus.log.batch import Outgoing
 from gitbus.log.replica import KeyChanging
 from gitbus.mode import Mode
 from gitbus.trust import addressing
@@ -31,7 +32,8 @@ def posting(bus, name, body, then=lambda batch: None):
 
     def job(batch):
         sender, message = bus.state.agent(name), Message(channel="inbox/carol", subject=body, body=body, key=body)
-        batch.append_message(message, sender, addressing.route(message, sender, bus.state), bus.signer(sender))
+        outgoing = Outgoing(message, addressing.route(message, sender, bus.state))
+        batch.append_messages([outgoing], sender, bus.signer(sender))
         then(batch)
         return body
 
