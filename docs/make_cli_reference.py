@@ -7,7 +7,7 @@ from itertools import chain
 
 import click
 
-from gitbus.cli import SECTIONS, commands
+from gitbus.cli.group import SECTIONS, commands
 
 WIDTH = 110
 OPENING = """\

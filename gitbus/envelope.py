@@ -4,15 +4,17 @@ Only the envelope's own lines start at the margin, and both carry the message's 
 over the body, so a body can neither close its envelope nor pass for another.
 """
 
-from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from __future__ import annotations
 
 from gitbus import plain
-from gitbus.api.mail import SAVED_MAIL, MessageView
 
+TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Callable, Sequence
+
     from gitbus.api.knowledge import PinView
     from gitbus.api.tasks import TaskView
+    from gitbus.api.views import MessageView
 
 # As in gitbus.format.message, which is too slow to import for `inbox`.
 EXPECTS_ANSWER = ("request", "query", "propose")
@@ -22,16 +24,13 @@ _FOOTER_BYTES = 200
 _LEAST_FOR_A_RESULT = 800
 
 
-class Fitted(NamedTuple):
-    blocks: list[str]
-    whole: list[MessageView]  # only these may be marked read
-    cut: list[MessageView]
+class Packed:
+    """Text for a model, the messages that it holds whole, and those that it shows in part."""
 
-
-class Packed(NamedTuple):
-    text: str
-    whole: list[MessageView]
-    cut: list[MessageView]
+    def __init__(self, text: str, whole: list[MessageView], cut: list[MessageView]) -> None:
+        self.text = text
+        self.whole = whole  # only these may be marked read
+        self.cut = cut
 
 
 def wrap(message: MessageView, reply_hint: str | None = None) -> str:
@@ -40,7 +39,7 @@ def wrap(message: MessageView, reply_hint: str | None = None) -> str:
     return f"{opening}\n{plain.render(message)}\n[end of {short}. {reply_hint or how_to_reply(message)}]"
 
 
-def prerequisites(tasks: Sequence["TaskView"], most_characters: int) -> str:
+def prerequisites(tasks: Sequence[TaskView], most_characters: int) -> str:
     """The results of the tasks that another comes after, each in an envelope. Long ones are cut to share the room."""
     blocks, shown = [], tasks[: max(1, most_characters // _LEAST_FOR_A_RESULT)]
     for task in shown:
@@ -54,7 +53,7 @@ def prerequisites(tasks: Sequence["TaskView"], most_characters: int) -> str:
     return "\n".join(blocks)
 
 
-def pins(pinned: Sequence["PinView"], most_bytes: int) -> str:
+def pins(pinned: Sequence[PinView], most_bytes: int) -> str:
     """As many pinned messages as fit whole, each in an envelope, and a last line that says how many do not."""
     blocks, room = [], most_bytes - _FOOTER_BYTES
     for pin in pinned:
@@ -84,6 +83,8 @@ def how_to_reply(message: MessageView, identity: str = "") -> str:
 
 def how_to_open(message: MessageView, identity: str) -> str:
     """What precedes the advice on replying, if the message has attachments."""
+    from gitbus.api.mail import SAVED_MAIL  # too slow to import for `inbox`
+
     short = plain.short(message)
     return (
         f"Get its files: gitbus show {short} --save {SAVED_MAIL}/{short} {identity}. " if message["attachments"] else ""
@@ -123,12 +124,14 @@ def fit(
     render: Callable[[MessageView], str],
     render_cut: Callable[[MessageView], str],
     size: Callable[[str], int] = len,
-) -> Fitted:
-    """The first messages that fit together. One that could never fit is shown in part."""
+) -> tuple[list[str], list[MessageView], list[MessageView]]:
+    """The first messages that fit together: their blocks, those that are whole, and those too long ever to be."""
     rendered = [(message, render(message)) for message in messages]
     # Those that can never fit come last, or they would block the rest for good.
     rendered.sort(key=lambda pair: size(pair[1]) >= capacity and not pair[0]["urgent"])
-    fitted, room = Fitted([], [], []), capacity
+    blocks, room = [], capacity
+    whole: list[MessageView] = []
+    cut: list[MessageView] = []
     for message, block in rendered:
         if too_long := size(block) >= capacity:
             shown = _EXCERPT_CHARACTERS
@@ -138,6 +141,6 @@ def fit(
         if size(block) >= room:
             break
         room -= size(block) + 1
-        fitted.blocks.append(block)
-        (fitted.cut if too_long else fitted.whole).append(message)
-    return fitted
+        blocks.append(block)
+        (cut if too_long else whole).append(message)
+    return blocks, whole, cut

@@ -1,6 +1,5 @@
 """Where one bus lives on one machine. Every command imports this, so it stays light."""
 
-import fcntl
 import os
 import sys
 
@@ -67,6 +66,8 @@ class Home:
 
     def try_lock(self) -> int | None:
         """Become the committer: returns the descriptor that holds the lock, or None if it is taken."""
+        import fcntl
+
         descriptor = os.open(self.lock, os.O_RDWR | os.O_CREAT, 0o600)
         try:
             fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)

@@ -1,12 +1,13 @@
 """Messages as plain text. Mail is someone else's, so it reaches a terminal or a prompt only through `safe`."""
 
-import re
-from typing import TYPE_CHECKING
+from __future__ import annotations
 
-from gitbus.api.mail import Headed, MessageView, RecipientView
-
+TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from re import Match
+
     from gitbus.api.knowledge import PinView
+    from gitbus.api.views import Headed, MessageView, RecipientView
 
 NOT_OPENED = "(Sealed, and cannot be opened here.)"
 # The flags of England, Scotland and Wales are spelled in tag characters. Any other run of those can smuggle text.
@@ -27,17 +28,23 @@ UNSEEN = f"{_FLAGS}|(?P<unseen>{_CONTROL}|{_INVISIBLE}|{_NEEDLESS_JOINERS})"
 
 
 def safe(text: str) -> str:
-    if text.replace("\n", "").isprintable():
+    if text.replace("\n", "").replace("\t", "").isprintable():
         return text
-    return re.sub(f"{_FLAGS}|(?P<unseen>{_CONTROL})", spelled_out, text.replace("\r\n", "\n"))
+    return _spell_out(f"{_FLAGS}|(?P<unseen>{_CONTROL})", text)
 
 
 def visible(text: str) -> str:
     """For a person, who must see all that a model would read."""
-    return re.sub(UNSEEN, spelled_out, text.replace("\r\n", "\n"))
+    return _spell_out(UNSEEN, text)
 
 
-def spelled_out(found: re.Match[str]) -> str:
+def _spell_out(pattern: str, text: str) -> str:
+    import re  # slow to import, and most mail does not need it
+
+    return re.sub(pattern, spelled_out, text.replace("\r\n", "\n"))
+
+
+def spelled_out(found: Match[str]) -> str:
     return ascii(found[0])[1:-1] if found["unseen"] else found[0]
 
 
@@ -98,7 +105,7 @@ def privacy(message: Headed) -> list[str]:
     return [*filter(None, (sealed, message["redacted"] and f"redacted by {message['redacted']}"))]
 
 
-def pinning(pin: "PinView") -> str:
+def pinning(pin: PinView) -> str:
     copy = f". Its text is a copy, vouched for only by {pin['copied_by']}" if pin["copied_by"] else ""
     return f"pinned in {address(pin)} by {pin['pinned_by']}{copy}"
 

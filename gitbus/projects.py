@@ -77,8 +77,8 @@ def list_path() -> str:
 def listed() -> dict[str, str]:
     """Each project's home, by its main checkout. A line of the list is those two paths, with a tab between them."""
     try:
-        with open(list_path(), encoding="utf-8-sig", errors="surrogateescape") as file:
-            lines = file.read().split("\n")
+        with open(list_path(), encoding="utf-8", errors="surrogateescape") as file:
+            lines = file.read().removeprefix("\ufeff").split("\n")
     except (FileNotFoundError, NotADirectoryError):
         return {}
     except OSError as error:
@@ -105,7 +105,7 @@ def entry(line: str) -> tuple[str, str] | None:
 
 
 def refusal(code: str, message: str) -> Exception:
-    from gitbus.api.errors import Refused  # too slow to import for a hook that has nothing to say
+    from gitbus.api.errors import Refused  # a hook that has nothing to say does without it
 
     return Refused(code, message)
 

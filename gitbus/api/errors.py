@@ -1,6 +1,10 @@
 """What can go wrong, as callers see it. `code` and `exit_code` are stable."""
 
-from typing import Any
+from __future__ import annotations
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
 
 
 class Error(Exception):

@@ -9,27 +9,33 @@ keywords are the facts that dispatch, confinement and retry need:
 A client sends `Show(id=...)`, and the committer runs the function marked `@Show.handler`, so mypy checks both ends.
 """
 
-import typing
-from collections.abc import Callable
-from typing import Annotated, Any, ClassVar, Concatenate, Generic, Literal, ParamSpec, Self, TypeVar
+from __future__ import annotations
 
-R = TypeVar("R", covariant=True)
-P = ParamSpec("P")
-# What to exchange with the remote when no background process will: a read fetches first, a mark pushes
-# afterwards, and a write does both. An operation with no effect sees to the remote itself, or does not need it.
-Effect = Literal["read", "mark", "write"] | None
-
-# Fields that name a path on the committer's machine. For a confined caller they must lie in its workspace.
+# The kinds of field that name a path on the committer's machine. See `fields`.
 INPUT_FILE, OUTPUT_DIRECTORY = "input file", "output directory"
-InputFile = Annotated[str, INPUT_FILE]
-OutputDirectory = Annotated[str, OUTPUT_DIRECTORY]
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from typing import Any, ClassVar, Concatenate, Generic, Literal, ParamSpec, Self, TypeVar, dataclass_transform
+
+    R = TypeVar("R", covariant=True)
+    P = ParamSpec("P")
+    # What to exchange with the remote when no background process will: a read fetches first, a mark pushes
+    # afterwards, and a write does both. An operation with no effect sees to the remote itself, or does not need it.
+    Effect = Literal["read", "mark", "write"] | None
+else:  # Only mypy needs their meaning, and importing `typing` would double the cost of a send.
+    R = Effect = object
+
+    class Generic:
+        def __class_getitem__(cls, result):
+            return cls
+
+    def dataclass_transform(**settings):
+        return lambda kind: kind
 
 
-class Matching(str):
-    """In `Annotated[str, Matching(...)]`, a regular expression that the whole value must match."""
-
-
-@typing.dataclass_transform(kw_only_default=True)
+@dataclass_transform(kw_only_default=True)
 class Record:
     """A JSON object with typed fields. A field that is left out, or is None, has its default and is not sent.
 

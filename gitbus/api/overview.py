@@ -2,9 +2,10 @@
 
 from typing import Annotated, NotRequired, TypedDict
 
+from .fields import Matching
 from .health import StatusView
 from .mail import Cursor, MessageView
-from .operation import Matching, Request
+from .operation import Request
 from .tasks import TaskView
 
 MessageId = Annotated[str, Matching("[0-9a-f]{40}")]

@@ -1,13 +1,22 @@
 """The JSON lines between a client and the committer. docs/architecture.md describes them."""
 
-import _socket  # `socket` would double the cost of starting a command
-import json
-import sys
-from collections.abc import Mapping
-from typing import Any
+from __future__ import annotations
 
+import _socket  # `socket` would double the cost of starting a command
+import sys
+
+from . import quick_json
 from .errors import BY_EXIT_CODE, Error
 from .operation import Record
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Mapping
+    from typing import Any
+
+    Json = dict[str, Any]
+else:
+    Json = dict[str, object]
 
 PROTOCOL = 1
 MAX_LINE_BYTES = 64 * 1024 * 1024
@@ -24,8 +33,6 @@ PEER_PID = (0, 2) if sys.platform == "darwin" else (_socket.SOL_SOCKET, _socket.
 # As in gitbus_registry.runtimes, which is too slow to import for every command.
 SESSION_SUFFIXES = ("SESSION_ID", "THREAD_ID", "CONVERSATION_ID")
 
-Json = dict[str, Any]
-
 
 def _fields(record: object) -> Json:
     if not isinstance(record, Record):
@@ -33,11 +40,8 @@ def _fields(record: object) -> Json:
     return vars(record)
 
 
-_encode = json.JSONEncoder(separators=(",", ":"), default=_fields).encode
-
-
 def to_line(document: Mapping[str, Any]) -> bytes:
-    return _encode(document).encode() + b"\n"
+    return quick_json.dumps(document, (",", ":"), _fields).encode() + b"\n"
 
 
 def session_variables(environment: Mapping[str, str]) -> dict[str, str]:

@@ -3,8 +3,9 @@
 from collections.abc import Sequence
 from typing import Annotated, Literal, NotRequired, TypedDict
 
+from .fields import InputFile, Matching
 from .mail import AttachmentView, Headed, MessageView
-from .operation import InputFile, Matching, Record, Request
+from .operation import Record, Request
 
 # Starts the key of a claim whose task is done only once its worker says so.
 CHECKED_CLAIM = "checked:"

@@ -2,7 +2,8 @@
 
 from typing import Annotated, Literal, TypedDict
 
-from .operation import Matching, Request
+from .fields import Matching
+from .operation import Request
 
 # The code of the refusal that a request gets once its token no longer works.
 BAD_TOKEN = "unauthorized"

@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 from typing import Annotated, TypedDict
 
-from .operation import Matching, Record, Request
+from .fields import Matching
+from .operation import Record, Request
 
 GROUPINGS = ("agent", "task", "model", "day")
 

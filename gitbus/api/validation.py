@@ -7,12 +7,15 @@ from functools import partial
 from typing import Annotated, Any, ClassVar, NamedTuple, TypeVar, Union, get_args, get_origin, get_type_hints
 
 from .errors import UsageError
-from .operation import INPUT_FILE, OUTPUT_DIRECTORY, Matching, Record
+from .fields import InputFile, Matching
+from .operation import INPUT_FILE, OUTPUT_DIRECTORY, Record
 
 T = TypeVar("T", bound=Record)
 # Takes a JSON value and returns it as the field holds it, or raises _Mismatch.
 _Parser = Callable[[Any], Any]
 _NUMBERS_BELOW = 2**62  # SQLite takes no more than 63 bits
+# Names in the annotations of `everyday` and `operation`, which import them only for mypy.
+_NOT_IMPORTED: dict[str, Any] = {"ClassVar": ClassVar, "InputFile": InputFile, "Sequence": Sequence}
 
 
 class _Mismatch(Exception):
@@ -38,7 +41,7 @@ def parse(kind: type[T], arguments: object) -> T:
 
 def fields_of(kind: type[Record]) -> dict[str, Any]:
     """A record's field names and annotations."""
-    hints = get_type_hints(kind, include_extras=True)
+    hints = get_type_hints(kind, localns=_NOT_IMPORTED, include_extras=True)
     return {name: hint for name, hint in hints.items() if get_origin(hint) is not ClassVar}
 
 

@@ -1,7 +1,5 @@
 """Options and parameter types that several commands share."""
 
-import os
-import re
 import time
 from collections.abc import Callable
 from functools import reduce
@@ -10,13 +8,11 @@ from typing import Any, Literal, TypeVar
 import click
 
 from gitbus.api.errors import NeedsAttention
-from gitbus.client.blocking import Session
 
-from . import output
+from . import invocation, output, parameters
+from .invocation import session as session
 
 F = TypeVar("F", bound=Callable[..., Any])
-INVITE_VARIABLE = "GITBUS_INVITE"
-_UNIT_S = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86400, "w": 7 * 86400}
 
 
 class Duration(click.ParamType):  # type: ignore[type-arg]
@@ -30,9 +26,8 @@ class Duration(click.ParamType):  # type: ignore[type-arg]
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> float:
         if self._never_allowed and str(value).strip().lower() == "never":
             return 0
-        found = re.fullmatch(r"([0-9]{0,5}\.?[0-9]{1,5}) ?([smhdw]?)", str(value).strip().lower())
-        seconds = float(found[1]) * _UNIT_S[found[2]] if found else -1
-        if not 0 <= seconds < 1e10 or not (seconds or self._zero_allowed):
+        seconds = parameters.seconds_in(str(value))
+        if seconds is None or not (seconds or self._zero_allowed):
             self.fail(f"{value!r} is not a duration such as 30, 90s, 15m, 12h or 7d.", param, ctx)
         return seconds
 
@@ -60,28 +55,44 @@ class Moment(click.ParamType):  # type: ignore[type-arg]
         return max(0, moment.replace(tzinfo=moment.tzinfo or UTC).timestamp())
 
 
-def _remember(ctx: click.Context, param: click.Parameter, value: object) -> None:
-    if value is not None:
-        ctx.meta[str(param.name)] = value
+class TakesText(click.Command):
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        try:
+            return super().parse_args(ctx, args)
+        except click.NoSuchOption as error:
+            advice = "Text that starts with - goes on stdin, or last, after --."
+            raise click.UsageError(f"{error.format_message()} {advice}", ctx) from None
 
 
-def _remember_caller(ctx: click.Context, param: click.Parameter, value: object) -> None:
-    ctx.meta["has_caller"] = True
-    _remember(ctx, param, value)
+def _decorator(declared: parameters.Argument | parameters.Option, **extra: Any) -> Callable[[F], F]:
+    """The click decorator for a parameter."""
+    if isinstance(declared, parameters.Argument):
+        count = -1 if declared.many else 1
+        return click.argument(declared.name, required=declared.required, nargs=count, metavar=declared.metavar)
+    if declared.is_switch:
+        extra["is_flag"] = True
+    elif declared.duration:
+        extra["type"] = Duration()
+    elif declared.most is not None:
+        extra["type"] = click.IntRange(0, declared.most)
+    elif declared.choices:
+        extra["type"] = click.Choice(declared.choices)
+    return click.option(
+        declared.flag, declared.name, metavar=declared.metavar, multiple=declared.many, help=declared.help, **extra
+    )
 
 
-json_option = click.option("--json", is_flag=True, expose_value=False, callback=_remember, help="Print JSON.")
-_as_option = click.option(
-    "--as", "agent", metavar="NAME", expose_value=False, callback=_remember_caller, help="Act as this agent."
-)
+json_option = _decorator(parameters.JSON, expose_value=False, callback=lambda _, __, value: output.choose_json(value))
+_as_option = _decorator(parameters.AS, expose_value=False, callback=lambda _, __, value: invocation.act_as(value))
 # History and upkeep need no caller, but a script may well name one on every command.
 ignored_as_option = click.option("--as", "agent", hidden=True, expose_value=False)
-limit_option = click.option("--limit", type=click.IntRange(0, 10**12), metavar="N", help="At most this many.")
+limit_option = _decorator(parameters.LIMIT)
+private_option = _decorator(parameters.PRIVATE)
 
 
-def together(*parameters: Callable[[Any], Any]) -> Callable[[F], F]:
+def together(*decorators: Callable[[Any], Any]) -> Callable[[F], F]:
     """One decorator for several parameters, which --help lists in this order."""
-    return lambda function: reduce(lambda decorated, add: add(decorated), reversed(parameters), function)
+    return lambda function: reduce(lambda decorated, add: add(decorated), reversed(decorators), function)
 
 
 # The command takes them as `**filters`, named as the operations name them.
@@ -102,20 +113,11 @@ def command(
     return lambda function: together(json_option, *as_option)(declare(function))
 
 
-def session() -> Session:
-    """The command's one connection."""
-    ctx = click.get_current_context()
-    if "session" not in ctx.meta:
-        if token := os.environ.get(INVITE_VARIABLE):
-            from .job import session_of_job
-
-            opened = session_of_job(token, ctx.meta.get("agent"), ctx.meta.get("has_caller", False))
-        else:
-            opened = Session(ctx.meta.get("agent"))
-        ctx.meta["session"] = opened
-        ctx.call_on_close(lambda: _print_warning(opened))
-    found: Session = ctx.meta["session"]
-    return found
+def to_click(declared: parameters.Command) -> click.Command:
+    """The click command for one that is declared without click."""
+    takes_text = any(parameter.name == "text" for parameter in declared.parameters)
+    function = together(*map(_decorator, declared.parameters))(declared.function)
+    return command(caller="used", cls=TakesText if takes_text else click.Command)(function)
 
 
 def report_stored(found: object, text: str) -> None:
@@ -124,8 +126,3 @@ def report_stored(found: object, text: str) -> None:
     if problem := session().core.warning:
         session().core.warning = None
         raise NeedsAttention(problem.code, f"Stored, so do not repeat it. {problem.message}", printed=True)
-
-
-def _print_warning(opened: Session) -> None:
-    if opened.core.warning:
-        output.warn(f"gitbus: warning: {opened.core.warning.message}")

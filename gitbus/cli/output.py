@@ -1,14 +1,20 @@
 """Everything that the CLI prints."""
 
-import json
+from __future__ import annotations
+
 import os
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+import sys
 
-import click
-
+from gitbus.api import quick_json
 from gitbus.api.errors import Error, NeedsAttention, NotStored
 from gitbus.plain import safe
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable, Iterable, Sequence
+    from contextlib import AbstractContextManager
+
+_wants_json = False
 
 
 def write(data: bytes) -> None:
@@ -32,12 +38,19 @@ def say(text: str) -> None:
 
 
 def warn(text: str) -> None:
-    with suppress(OSError):
+    try:
         os.write(2, safe(text).encode(errors="backslashreplace") + b"\n")
+    except OSError:  # there is nowhere left to say so
+        return
+
+
+def choose_json(chosen: bool) -> None:
+    global _wants_json
+    _wants_json = chosen
 
 
 def wants_json() -> bool:
-    return bool(click.get_current_context().meta.get("json"))
+    return _wants_json
 
 
 def is_styled(descriptor: int = 1) -> bool:
@@ -52,18 +65,18 @@ def is_for_a_person() -> bool:
 def exit_for_attention_if(problem: object) -> None:
     """For a command that has already said what is wrong."""
     if problem:
-        click.get_current_context().exit(NeedsAttention.exit_code)
+        sys.exit(NeedsAttention.exit_code)
 
 
 def say_json(document: object) -> None:
-    write(json.dumps(document).encode() + b"\n")
+    write(quick_json.dumps(document).encode() + b"\n")
 
 
 def say_json_list(items: Iterable[object]) -> None:
     """Written as they come, since they may not fit in memory."""
     count = 0
     for count, item in enumerate(items, 1):
-        write((b"[" if count == 1 else b", ") + json.dumps(item).encode())
+        write((b"[" if count == 1 else b", ") + quick_json.dumps(item).encode())
     write(b"]\n" if count else b"[]\n")
 
 
@@ -80,6 +93,8 @@ def report(error: Error) -> None:
 
         error.message += f" Retry safely with: --key {shlex.quote(error.key)}"
     if wants_json() and error.code != "output_failed" and not error.details.get("printed"):
+        from contextlib import suppress
+
         with suppress(NeedsAttention):  # stderr and the exit code still tell
             say_json({"error": error.to_json()})
     if not error.details.get("quiet"):
@@ -102,16 +117,15 @@ def table_result(document: object, heading: Sequence[str], rows: Sequence[Sequen
         result(document, table([heading, *rows]) if rows else if_none)
 
 
-@contextmanager
-def progress(doing: str, total: int | None = None) -> Iterator[Callable[[int], None]]:
+def progress(doing: str, total: int | None = None) -> AbstractContextManager[Callable[[int], None]]:
     """Shows long work on stderr, if that is a terminal. Call what it yields with each count of things done."""
     if not is_styled(2):
-        yield lambda count: None
-        return
+        from contextlib import nullcontext
+
+        return nullcontext(lambda count: None)
     from . import terminal
 
-    with terminal.progress(doing, total) as advance:
-        yield advance
+    return terminal.progress(doing, total)
 
 
 def _cells(rows: Iterable[Sequence[object]]) -> list[list[str]]:

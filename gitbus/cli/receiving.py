@@ -1,44 +1,53 @@
 """inbox, wait and ack. A message is marked read only after all of it has been written out."""
 
-from collections.abc import Iterator
-
-import click
+from __future__ import annotations
 
 from gitbus import envelope, plain
 from gitbus.api.errors import Error, NeedsAttention, TimedOut
-from gitbus.api.mail import Ack, Inbox, InboxPage, MessageView
+from gitbus.api.everyday import Ack, Inbox
 from gitbus.client.blocking import complete
 
 from . import output
-from .options import Duration, command, limit_option, session
+from .invocation import session
+from .parameters import LIMIT, Argument, Option, declare
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterator
+
+    from gitbus.api.views import InboxPage, MessageView
 
 MOST_CHARACTERS = 8000
 _FOOTER_CHARACTERS = 400
 # No more than this can fit, so plain output asks for no more.
 _MOST_MESSAGES = 150
 
-_peek_option = click.option("--peek", is_flag=True, help="Leave the mail unread.")
+_PEEK = Option("--peek", help="Leave the mail unread.")
 
 
-@command(caller="used")
-@_peek_option
-@click.option("--open", "open_", is_flag=True, help="List requests that you have not answered. Marks nothing.")
-@limit_option
+@declare(_PEEK, Option("--open", name="open_", help="List requests that you have not answered. Marks nothing."), LIMIT)
 def inbox(peek: bool, open_: bool, limit: int | None) -> None:
     """Print unread mail, urgent first, and mark it read.
 
     Plain output stops at 8,000 characters and says what remains. A message too long for that is
     shown in part and stays unread.
+
+    \b
+    Examples:
+      gitbus inbox
+      gitbus inbox --peek --json
     """
     _hand_over(session().call(Inbox(limit=_limit(limit), open=open_)), mark=not (peek or open_), open_=open_)
 
 
-@command(caller="used")
-@_peek_option
-@click.option("--timeout", type=Duration(), metavar="S", help="Give up after this long (exit 5).")
-@limit_option
+@declare(_PEEK, Option("--timeout", "S", duration=True, help="Give up after this long (exit 5)."), LIMIT)
 def wait(peek: bool, timeout: float | None, limit: int | None) -> None:
-    """Block until there is mail, then act as inbox."""
+    """Block until there is mail, then act as inbox.
+
+    \b
+    Examples:
+      gitbus wait --timeout 10m
+    """
     found = complete(session().core.wait(timeout, _limit(limit)))
     if not found["total"]:
         if output.wants_json():
@@ -47,10 +56,14 @@ def wait(peek: bool, timeout: float | None, limit: int | None) -> None:
     _hand_over(found, mark=not peek)
 
 
-@command(caller="used")
-@click.argument("ids", metavar="ID...", nargs=-1, required=True)
+@declare(Argument("ids", many=True, metavar="ID..."))
 def ack(ids: tuple[str, ...]) -> None:
-    """Mark messages read."""
+    """Mark messages read.
+
+    \b
+    Examples:
+      gitbus ack 3f2a9c1b7d04
+    """
     marked = session().call(Ack(ids=list(ids)))
     output.result({"read": marked}, f"Marked {len(marked)} read.")
 

@@ -1,88 +1,93 @@
 """send, reply and ask."""
 
+from __future__ import annotations
+
 import os
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
-from typing import Any
-
-import click
 
 from gitbus import plain
 from gitbus.api.errors import Error, NeedsAttention, NotStored, Refused, TimedOut
-from gitbus.api.mail import STATES, Draft, MessageView
-from gitbus.api.protocol import Json
+from gitbus.api.everyday import STATES, Draft
 from gitbus.client.blocking import complete
 from gitbus.client.core import key_or_new, split_addresses
 
 from . import output
-from .options import Duration, command, session, together
+from .invocation import session
+from .parameters import PRIVATE, Argument, Option, declare
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from typing import Any
+
+    from gitbus.api.protocol import Json
+    from gitbus.api.views import MessageView
 
 # Anything shorter is sent without first asking for the limit.
 _SMALL_BODY_BYTES = 64 * 1024
 
 
-class TakesText(click.Command):
-    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
-        try:
-            return super().parse_args(ctx, args)
-        except click.NoSuchOption as error:
-            advice = "Text that starts with - goes on stdin, or last, after --."
-            raise click.UsageError(f"{error.format_message()} {advice}", ctx) from None
-
-
-private_option = click.option("--private", is_flag=True, help="Seal it for only its sender's and recipients' machines.")
-_message_options = together(
-    click.argument("text", required=False),
-    click.option("--file", metavar="FILE", help="Read the body from a file."),
-    click.option("--subject", metavar="TEXT", help="Default: the body's first line."),
-    click.option("--act", metavar="ACT", help="request, query, propose, agree, refuse, inform or done."),
-    click.option("--key", metavar="KEY", help="Sending again with the same key stores nothing new."),
-    click.option("--attach", metavar="FILE", multiple=True, help="Attach a file. May be repeated."),
-    click.option("--urgent", is_flag=True, help="Put it first in the inbox."),
-    click.option("--needs-human", is_flag=True, help="Hold it until a human releases it."),
-    private_option,
-    click.option("--allow-secret", is_flag=True, help="Send it even if it seems to hold a credential."),
-    click.option("--timeout", type=Duration(), metavar="S", help="Stop waiting after this long (exit 5)."),
+_MESSAGE = (
+    Argument("text", required=False),
+    Option("--file", "FILE", instead_of="text", help="Read the body from a file."),
+    Option("--subject", "TEXT", help="Default: the body's first line."),
+    Option("--act", "ACT", help="request, query, propose, agree, refuse, inform or done."),
+    Option("--key", "KEY", help="Sending again with the same key stores nothing new."),
+    Option("--attach", "FILE", many=True, help="Attach a file. May be repeated."),
+    Option("--urgent", help="Put it first in the inbox."),
+    Option("--needs-human", help="Hold it until a human releases it."),
+    PRIVATE,
+    Option("--allow-secret", help="Send it even if it seems to hold a credential."),
+    Option("--timeout", "S", duration=True, help="Stop waiting after this long (exit 5)."),
 )
-_wait_option = click.option("--wait", type=click.Choice([*STATES, "notified"]), help="Return only at this state.")
+_WAIT = Option("--wait", choices=(*STATES, "notified"), help="Return only at this state.")
 
 
-@command(caller="used", cls=TakesText)
-@click.argument("to")
-@_wait_option
-@_message_options
+@declare(Argument("to"), _WAIT, *_MESSAGE)
 def send(to: str, **options: Any) -> None:
     """Send mail to agents or channels.
 
     TO is a name or a comma list of names. With no TEXT, or with -, the body is read from stdin.
+
+    \b
+    Examples:
+      gitbus send bob "The tests pass on main."
+      git diff | gitbus send bob --subject "Please review" --act request
     """
-    _send({"to": split_addresses(to)}, **options)
+    _send_and_report({"to": split_addresses(to)}, **options)
 
 
-@command(caller="used", cls=TakesText)
-@click.argument("id")
-@_wait_option
-@_message_options
+@declare(Argument("id"), _WAIT, *_MESSAGE)
 def reply(id: str, **options: Any) -> None:
-    """Reply in the same thread, to the sender or the group."""
-    _send({"reply_to": id}, **options)
+    """Reply in the same thread, to the sender or the group.
+
+    \b
+    Examples:
+      gitbus reply 3f2a9c1b7d04 "Fixed, and pushed." --act done
+    """
+    _send_and_report({"reply_to": id}, **options)
 
 
-@command(caller="used", cls=TakesText)
-@click.argument("to")
-@_message_options
+@declare(Argument("to"), *_MESSAGE)
 def ask(to: str, timeout: float | None, act: str | None, **options: Any) -> None:
     """Send a request, wait, and print the answer.
 
     For a group, the first answer ends the wait.
+
+    \b
+    Examples:
+      gitbus ask bob "Which port does the API use?" --timeout 5m
     """
     if len(addresses := split_addresses(to)) > 1:
-        raise click.UsageError("ask takes one agent or channel. For several: gitbus send --act request")
-    with _sending({"to": addresses}, act=act or "request", **options) as [request]:
+        raise _usage_error("ask takes one agent or channel. For several: gitbus send --act request")
+
+    def with_answer(stored: list[MessageView]) -> list[MessageView]:
+        [request] = stored
         if bus := session().home.label():
             output.warn(f"Asked {plain.address(request)} on bus {bus}.")
-        answer = complete(session().core.wait_for_answer(request["id"], timeout))
+        return [request, complete(session().core.wait_for_answer(request["id"], timeout))]
+
+    request, answer = _send({"to": addresses}, with_answer, act=act or "request", **options)
     output.result(answer, plain.render(answer))
     if request["from"] in answer["recipients"]:
         from .receiving import mark_printed
@@ -90,16 +95,25 @@ def ask(to: str, timeout: float | None, act: str | None, **options: Any) -> None
         mark_printed([answer])
 
 
-def _send(target: Json, wait: str | None, timeout: float | None, **options: Any) -> None:
-    with _sending(target, **options) as messages:
-        if wait:
-            messages = complete(session().core.wait_for_state([message["id"] for message in messages], wait, timeout))
-    _report(messages)
+def _send_and_report(target: Json, wait: str | None, timeout: float | None, **options: Any) -> None:
+    def at_state(stored: list[MessageView]) -> list[MessageView]:
+        ids = [message["id"] for message in stored]
+        return complete(session().core.wait_for_state(ids, wait, timeout)) if wait else stored
+
+    _report(_send(target, at_state, **options))
 
 
-@contextmanager
-def _sending(target: Json, text: str | None, file: str | None, **options: Any) -> Iterator[list[MessageView]]:
-    """Send. If that or the block fails, the caller learns what was stored, or the key that makes a retry safe."""
+def _send(
+    target: Json,
+    then: Callable[[list[MessageView]], list[MessageView]],
+    text: str | None,
+    file: str | None,
+    **options: Any,
+) -> list[MessageView]:
+    """Send, and return what `then` makes of the stored messages.
+
+    If either fails, the caller learns what was stored, or the key that makes a retry safe.
+    """
     is_key_new = options["key"] is None
     key, attach = key_or_new(options.pop("key")), [os.path.abspath(path) for path in options.pop("attach")]
     draft = Draft(**target, **options, body=read_body(text, file), key=key, attach=attach)
@@ -108,7 +122,7 @@ def _sending(target: Json, text: str | None, file: str | None, **options: Any) -
         stored = complete(session().core.send([draft], is_key_new))
         for warning in filter(None, map(plain.warning, stored)):
             output.warn(f"gitbus: warning: {warning}")
-        yield stored
+        return then(stored)
     except KeyboardInterrupt:
         if not stored:
             raise NotStored("interrupted", "Interrupted, so it may or may not be stored.", key=key) from None
@@ -119,13 +133,17 @@ def _sending(target: Json, text: str | None, file: str | None, **options: Any) -
         if not stored:
             raise
         problem = NeedsAttention(error.code, f"Stored, so do not resend, but the wait failed: {error.message}")
-    else:
-        return
     if stored:
         session().core.warning = None
         _report(stored)
         problem.details["printed"] = True
     raise problem
+
+
+def _usage_error(message: str) -> Exception:
+    import click  # the quick way leaves such a command line to click, so it is loaded already
+
+    return click.UsageError(message)
 
 
 def _report(messages: list[MessageView]) -> None:
@@ -140,7 +158,7 @@ def _report(messages: list[MessageView]) -> None:
 def read_body(text: str | None, file: str | None) -> str:
     session()  # a missing bus is reported before stdin is read
     if text is not None and file is not None:
-        raise click.UsageError("Give the body as TEXT or with --file, not both.")
+        raise _usage_error("Give the body as TEXT or with --file, not both.")
     try:
         if text not in (None, "-"):
             return os.fsencode(text).decode()

@@ -14,8 +14,18 @@ from gitbus.client.core import key_or_new
 from gitbus.client.plans import plan_request, wait_for_tasks
 
 from . import output, task_text
-from .options import Duration, Moment, command, limit_option, report_stored, session, together
-from .sending import TakesText, private_option, read_body
+from .options import (
+    Duration,
+    Moment,
+    TakesText,
+    command,
+    limit_option,
+    private_option,
+    report_stored,
+    session,
+    together,
+)
+from .sending import read_body
 
 STATES = ("open", "claimed", "done", "failed", "cancelled")
 _BUNDLE_WAIT_S = 30

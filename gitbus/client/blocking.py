@@ -1,16 +1,21 @@
 """Runs the client's coroutines on the calling thread, with no event loop. The commands use this."""
 
+from __future__ import annotations
+
 import _socket
 import os
 import time
-from collections.abc import Callable, Coroutine
-from typing import Any, TypeVar, cast
 
 from gitbus.api.operation import Request
 
 from .core import Core
 
-T = TypeVar("T")
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable, Coroutine
+    from typing import Any, TypeVar
+
+    T = TypeVar("T")
 
 
 class BlockingIO:
@@ -36,7 +41,8 @@ def complete(coroutine: Coroutine[Any, Any, T]) -> T:
     try:
         coroutine.send(None)
     except StopIteration as end:
-        return cast(T, end.value)
+        result: T = end.value
+        return result
     raise RuntimeError("a blocking call was suspended")
 
 

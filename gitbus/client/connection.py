@@ -1,21 +1,22 @@
 """A connection that outlives committers: it starts one when there is none, and repeats what is safe to repeat."""
 
+from __future__ import annotations
+
 import _socket  # `socket` would double the cost of starting a command
 import errno
-import json
 import os
 import time
-from collections.abc import Callable
-from functools import partial
-from typing import NamedTuple, Protocol, TypeVar
 
-from gitbus.api import protocol
+from gitbus.api import protocol, quick_json
 from gitbus.api.errors import NotStored, Refused
 from gitbus.api.protocol import Json
 from gitbus.home import Home
 from gitbus.version import __version__
 
-T = TypeVar("T")
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from .waiting import IO
+
 _ATTEMPTS = 8
 _DENIALS = (errno.EPERM, errno.EACCES, errno.EROFS, errno.EAFNOSUPPORT)
 # A command that runs without a committer may have an index to rebuild, or be waiting on the remote.
@@ -24,24 +25,12 @@ _START_TIMEOUT_S = 120.0
 _NEW_KEYS = f'{{"{protocol.NEW_KEYS}":true,'.encode()
 
 
-class IO(Protocol):
-    """Every way in which a client waits. A time-out raises TimeoutError."""
-
-    async def send(self, connection: _socket.socket, data: bytes, timeout_s: float) -> None: ...
-
-    async def receive(self, connection: _socket.socket, timeout_s: float) -> bytes: ...
-
-    async def sleep(self, seconds: float) -> None: ...
-
-    async def run(self, work: Callable[[], T]) -> T:
-        """Run a function that blocks. It runs to its end even if the call is cancelled."""
-
-
-class Limits(NamedTuple):
+class Limits:
     """How long a call may take."""
 
-    silence_s: float = 10  # with no sign of life from the committer
-    total_s: float = 300
+    def __init__(self, silence_s: float = 10, total_s: float = 300) -> None:
+        self.silence_s = silence_s  # with no sign of life from the committer
+        self.total_s = total_s
 
 
 class Denied(Refused):
@@ -153,14 +142,14 @@ class Connection:
         finally:
             if not chunks[-1].endswith(b"\n"):
                 self.close()
-        response: Json = json.loads(b"".join(chunks))
+        response: Json = quick_json.loads(b"".join(chunks))
         return response
 
     async def _serve_in_this_process(self, lock: int, line: bytes) -> Json:
         def serve() -> Json:
             from gitbus.committer import in_command
 
-            return in_command.handle(self.home, lock, json.loads(line))
+            return in_command.handle(self.home, lock, quick_json.loads(line))
 
         return await self._io.run(serve)
 
@@ -185,6 +174,8 @@ class Connection:
             elif self.no_daemon:
                 return lock
             else:
+                from functools import partial
+
                 from . import process
 
                 await self._io.run(partial(process.spawn, self.home, lock))

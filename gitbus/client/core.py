@@ -1,23 +1,31 @@
 """Calls to the committer as one caller: their deadlines, their errors, and waits that take several calls."""
 
+from __future__ import annotations
+
 import os
 import time
-from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 from gitbus.api import protocol
 from gitbus.api.errors import Error, NeedsAttention, NotStored, Refused, TimedOut, UsageError
-from gitbus.api.mail import Answer, Draft, Inbox, InboxPage, MessageView, Progress, Send
+from gitbus.api.everyday import Answer, Draft, Inbox, Progress, Send
 from gitbus.api.operation import Caller, Request
 from gitbus.api.protocol import Json
 from gitbus.home import Home
 
-from .connection import IO, Connection, Denied, Limits
+from .connection import Connection, Denied, Limits
 
-if TYPE_CHECKING:  # only a sandbox needs it
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable, Sequence
+    from typing import Any, TypeVar
+
+    from gitbus.api.views import InboxPage, MessageView
+
     from .files import FileTransport
+    from .waiting import IO
 
-R = TypeVar("R")
+    R = TypeVar("R")
+
 # A long wait is made of calls of this length, so that a thread of the committer does not long outlive its client.
 _LONGEST_WAIT_S = 15.0
 # A wait whose committer shows no sign of life fails this long after its time-out.
@@ -75,7 +83,8 @@ class Core:
         if "error" in response:
             raise protocol.error_from(response)
         self.warning = protocol.error_from(response["warning"]) if "warning" in response else None
-        return cast(R, response["result"])
+        result: R = response["result"]
+        return result
 
     async def call_with_key(self, request: Request[R]) -> R:
         """Call a request that has a `key`. If its outcome is unknown, the error carries that key for a retry."""
@@ -181,7 +190,7 @@ class Core:
     def _limits(self, request: Request[Any]) -> Limits:
         limits = Limits(total_s=_SLOW_CALL_S) if request.operation.slow or self.connection.no_daemon else Limits()
         if isinstance(wait_s := vars(request).get("timeout"), int | float) and wait_s > 0:
-            return limits._replace(silence_s=min(wait_s, _LONGEST_WAIT_S) + _WAIT_GRACE_S)
+            limits.silence_s = min(wait_s, _LONGEST_WAIT_S) + _WAIT_GRACE_S
         return limits
 
     async def _deliver(self, request: Request[Any], waited_s: float = 0, new_keys: bool = False) -> Json:

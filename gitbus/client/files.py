@@ -14,7 +14,8 @@ from gitbus.api.protocol import Json
 from gitbus.api.request_files import ANSWER, TAKEN, WAITING
 from gitbus.home import Home
 
-from .connection import IO, Limits
+from .connection import Limits
+from .waiting import IO
 
 _ATTEMPTS = 5
 # Whatever is removing the mailbox gets this long to finish, or it would trip over the next request.

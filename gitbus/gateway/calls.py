@@ -7,11 +7,11 @@ from contextvars import ContextVar
 from gitbus import plain
 from gitbus.api.errors import Error
 from gitbus.api.mail import MessageView
-from gitbus.api.operation import Caller, Request
+from gitbus.api.operation import Caller, R, Request
 from gitbus.api.tasks import TaskView
 from gitbus.api.tokens import BAD_TOKEN
 from gitbus.client.asynchronous import AsyncIO
-from gitbus.client.core import Core, R
+from gitbus.client.core import Core
 from gitbus.home import Home
 from gitbus.mcp.calls import Ctx, T, ToolCalls, ToolClient, Work
 

@@ -114,7 +114,7 @@ class Handover:
             cut_hint=lambda message: envelope.how_to_read(message, identity),
             more_hint=f"Run: gitbus inbox {identity}",
         )
-        return packed._replace(text=f"{intro}{packed.text}".strip())
+        return envelope.Packed(f"{intro}{packed.text}".strip(), packed.whole, packed.cut)
 
     def _deliverable(self, agent: Agent, binding: Binding, urgent_only: bool) -> list[MessageView]:
         """The unread mail that no other hook is printing, and that this session has not heard of.
