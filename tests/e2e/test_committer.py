@@ -145,8 +145,8 @@ def test_bad_requests_get_errors_and_keep_their_connection(solo):
     assert solo.client("alice").send("bob", "still here")
 
 
-def test_send_and_inbox_import_nothing_heavy(solo):
-    for words in (["send", "bob", "hi", "--as", "alice"], ["inbox", "--as", "bob"]):
+def test_a_client_of_a_running_committer_imports_nothing_heavy(solo):
+    for words in (["log"], ["whoami", "--as", "bob"]):
         trace = solo.run(*words, env={"PYTHONPROFILEIMPORTTIME": "1"}).stderr.decode()
         imported = set(re.findall(r"\| +(\w+)[\w.]*$", trace, re.MULTILINE))
         assert "click" in imported
