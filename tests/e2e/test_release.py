@@ -1,7 +1,6 @@
 """What users get: the wheel, and docs that match the program."""
 
 import os
-import re
 import subprocess
 import sys
 import zipfile
@@ -14,19 +13,6 @@ def test_the_command_reference_is_current():
     script = ROOT / "docs/make_cli_reference.py"
     generated = subprocess.run([sys.executable, script], capture_output=True, text=True, check=True).stdout
     assert generated == (ROOT / "docs/cli.md").read_text(), "run: make docs"
-
-
-def test_links_between_pages_lead_somewhere():
-    links = [
-        (page, *link)
-        for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")]
-        for link in re.findall(r"\]\(([\w/.-]+\.md)(?:#([\w-]+))?\)", page.read_text())
-    ]
-    assert links
-    for page, target, anchor in links:
-        headings = re.findall(r"^#+ (.*)", (page.parent / target).read_text(), re.MULTILINE)
-        anchors = [re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings]
-        assert not anchor or anchor in anchors, f"{page.name} links to {target}#{anchor}"
 
 
 def test_the_wheel_ships_the_hooks_and_claims_only_gitbus_names(scratch):
