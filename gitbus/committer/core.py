@@ -22,15 +22,15 @@ from gitbus.roster.pruning import Pruner
 from gitbus.sessions.agents import held_tasks
 from gitbus.sessions.bindings import Sessions
 from gitbus.sessions.naming import Namer
-from gitbus.sessions.presence import PresencePublisher
+from gitbus.sessions.reporting import PresencePublisher
 from gitbus.sync.ledger_writer import LedgerWriter
 from gitbus.sync.syncer import Syncer
 from gitbus.tasks.ledger import TaskLedger
 from gitbus.volumes.retention import Retention
 from gitbus.waking.budget import WakeBudget
+from gitbus.waking.duplicates import DuplicateHooks
 from gitbus.waking.handover import Handover
 from gitbus.waking.notifier import Notifier
-from gitbus.waking.twins import Twins
 
 from . import upkeep
 from .dispatch import Dispatcher
@@ -69,7 +69,7 @@ class Committer:
         self.dispatcher.provide(StatusReporter(syncer, ledgers, rates, returns, self.notifier, self.mailboxes))
         self._namer = Namer(bus, sessions, syncer, ledgers)
         self._pruner = Pruner(bus, sessions, syncer, ledgers, self.chores)
-        self.dispatcher.provide(self._namer, self._pruner, Twins(bus, mode), returns, self.retention)
+        self.dispatcher.provide(self._namer, self._pruner, DuplicateHooks(bus, mode), returns, self.retention)
 
     def tidy(self) -> None:
         """Finish removing any dropped volume, and keep the repository compact."""

@@ -26,7 +26,7 @@ from gitbus.mail import privacy
 from gitbus.roster.chores import Chores
 from gitbus.sessions.bindings import Sessions
 from gitbus.sessions.identity import Confinement, Identity
-from gitbus.sessions.presence import PresencePublisher
+from gitbus.sessions.reporting import PresencePublisher
 from gitbus.sessions.tokens import Tokens
 from gitbus.sessions.workspace import Workspace
 from gitbus.sync.exchange import sync_now

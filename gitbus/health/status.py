@@ -15,7 +15,8 @@ from gitbus.mail.returns import Returns
 from gitbus.roster.chores import Chores
 from gitbus.sessions.bindings import Sessions
 from gitbus.sessions.mailboxes import Mailboxes
-from gitbus.sessions.presence import PresencePublisher, of_everyone
+from gitbus.sessions.presence import of_everyone
+from gitbus.sessions.reporting import PresencePublisher
 from gitbus.sync.exchange import sync_now
 from gitbus.sync.ledger_writer import LedgerWriter
 from gitbus.sync.syncer import Syncer

@@ -1,4 +1,4 @@
-"""A channel's pinned messages. Pinning and unpinning are quiet replies, so earlier readers simply show them."""
+"""A channel's pinned messages. Pinning and unpinning are quiet replies, which earlier versions show as such."""
 
 import hashlib
 import logging
@@ -71,7 +71,7 @@ class PinCopier:
 
     def __init__(self, bus: Bus, writer: Writer) -> None:
         self._bus, self._writer = bus, writer
-        self._looked_under: tuple[object, ...] = ()
+        self._looked_under: tuple[object, ...] = ()  # the index, registry and pins as they were at the last run
 
     def run(self) -> None:
         bus = self._bus
@@ -87,6 +87,7 @@ class PinCopier:
             logger.warning("put off sealing a pin again: %s", error)
 
     def _shut_out(self, pin: Pin) -> list[str]:
+        """Return the ids of the members' machines that can open neither the pinned message nor a copy."""
         bus, rows = self._bus, [views.find(self._bus, id) for id in (pin.message, *pin.copies)]
         machines = {agent.machine: bus.state.machines[agent.machine] for agent in _members(bus, pin)}
         return sorted(
@@ -99,10 +100,8 @@ class PinCopier:
         if not sender or view["body"] is None:
             return
         copy = _reply(sender, pin.message, contents.outline(bus, pin.message), PIN_COPY, view["body"])
-        copy.subject, copy.key = (
-            view["subject"],
-            f"pin:{hashlib.sha256(' '.join([pin.message, *shut_out]).encode()).hexdigest()[:32]}",
-        )
+        digest = hashlib.sha256(" ".join([pin.message, *shut_out]).encode()).hexdigest()
+        copy.subject, copy.key = view["subject"], f"pin:{digest[:32]}"
 
         def store(batch: Batch) -> None:
             if not batch.indexer.with_key(copy, sender.id):
@@ -112,7 +111,7 @@ class PinCopier:
 
 
 def _shown(bus: Bus) -> list[Pin]:
-    """A private message is never a pin, whatever another writer says."""
+    """Return the pins, less any on a private message. gitbus refuses to pin one, but another program might."""
     return [pin for pin in index.shares.pins(bus.index) if not contents.is_private(bus, pin.message)]
 
 

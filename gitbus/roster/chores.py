@@ -1,4 +1,4 @@
-"""The changes that nobody has to ask for. They run after a fetch, and when a claim runs out or an agent leaves."""
+"""Runs the upkeep that no command asks for: after a fetch, and when a claim runs out or an agent leaves."""
 
 import logging
 

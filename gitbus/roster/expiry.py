@@ -1,7 +1,10 @@
 """Decides when an ephemeral machine's life is over. Retiring it is final, so no single wall clock may decide that.
 
-Its lifetime is from the date of the commit that admitted it to its `expires`, which one clock gave. Either this machine
-has seen that much time pass, or the dates on the registry show it even if any one machine's clock is wrong.
+A machine's lifetime runs from the date of the commit that admitted it to its `expires`. Its own clock gave both, so the
+length is right even if that clock is wrong. The lifetime is over in either of two cases:
+
+1. This machine has seen that much time pass since it first heard of the other.
+2. The dates of the registry's commits span that much, even if any one machine's clock is wrong.
 """
 
 import time
@@ -53,9 +56,9 @@ class Expiry:
             needed_s = datetime.fromisoformat(expires).timestamp() - connected + _GRACE_S
         except ValueError:  # it has the form of a time, but is none
             return False
-        if bus.time.surely_since(bus.time.noted(machine.id) or bus.time.now()) >= needed_s:
+        if bus.time.surely_since(bus.time.noted(machine.id) or bus.time.now()) >= needed_s:  # 1
             return True
-        # Each end of the span is taken from whichever of two machines' clocks makes it shorter.
+        # 2. Each end of the span is taken from whichever of two machines' clocks makes it shorter.
         began, ended = self._date_not_by(machine, later, history), self._date_not_by(bus.machine, later[::-1], history)
         return bool(began and ended and min(ended, time.time()) - max(began, connected) >= needed_s)
 

@@ -1,4 +1,4 @@
-"""Machines: their rights and their keys."""
+"""Listing and revoking machines, making them admins, and rotating keys."""
 
 from dataclasses import replace
 
@@ -6,7 +6,7 @@ from gitbus.api.errors import Refused
 from gitbus.api.roster import Admin, Departed, KeyRotate, Machines, MachineView, NewKey, ProgramView, Revoke, Warned
 from gitbus.format.presence import Program
 from gitbus.log.bus import Bus
-from gitbus.sessions.presence import PresencePublisher
+from gitbus.sessions.reporting import PresencePublisher
 from gitbus.sync.ledger_writer import LedgerWriter
 from gitbus_registry import changes, names, rules
 from gitbus_registry.entries import Agent, Machine
@@ -35,7 +35,7 @@ def revoke(request: Revoke, bus: Bus, ledgers: LedgerWriter, chores: Chores) -> 
         machine = state.machine(name)
         leaving[:] = state.agents_on(machine.id)
         if state.machines[bus.machine_id].admin and machine.id != bus.machine_id:
-            # Its life did not run its course, so its invite no longer vouches for the tasks that it leaves.
+            # It is revoked and has not merely expired, so its invite must not vouch for the tasks that it leaves.
             machine = replace(machine, expires=None)
         return changes.revoke(state, machine, ledgers.last_commits)
 

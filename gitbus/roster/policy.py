@@ -1,4 +1,4 @@
-"""The limits that the whole bus shares."""
+"""`policy`: showing and changing the settings that the whole bus shares."""
 
 from dataclasses import replace
 from typing import cast

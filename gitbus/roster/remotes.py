@@ -29,7 +29,7 @@ def attach(syncer: Syncer, url: str, prefix: str, first_push: bool = False) -> R
     remote = Remote(bus.repository, url, urls.checked_prefix(prefix))
     try:
         _check_fits(bus, remote)
-        # A bus that has a remote must not leave it for one that can never work. An empty one shows its hash only so.
+        # Keep a bus from moving to a SHA-256 remote, which can never work. An empty one shows its hash only in a push.
         if not first_push and failures.tells_of_other_hash(trial.dry_push(bus.repository.path, url).stderr):
             raise _other_hash(remote)
     except Unreachable as error:
@@ -55,7 +55,7 @@ def attach(syncer: Syncer, url: str, prefix: str, first_push: bool = False) -> R
 
 
 def _first_push_failure(syncer: Syncer, remote: Remote, problem: NeedsAttention) -> Error:
-    """Unless the push is in doubt, no bus is left here, so the advice names no command that needs one."""
+    """Explain why `init` could not push. Unless the push is in doubt no bus is left, so no advice may need one."""
     health = syncer.health
     reason = next(iter(health.rejected.values()), health.error or problem.message.rstrip("."))
     again = "Then run: gitbus sync" if health.push_in_doubt else "Then run this command again."

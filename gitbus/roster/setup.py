@@ -97,7 +97,7 @@ def connect(home: Home, typed: str, machine: str | None, url: str | None, lifeti
     with _setting_up(home, token.bus) as store:
         remote = Remote(store, remote_url, prefix)
         remote.save()
-        if not os.path.exists(home.machine_file):
+        if not os.path.exists(home.machine_file):  # otherwise this resumes a try whose outcome was unknown
             _fetch_registry(store, remote)
             name = names.normalise(machine) if machine else _host_name()
             durable.save(home.machine_file, names.new_id(name).encode())

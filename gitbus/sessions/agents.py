@@ -1,4 +1,4 @@
-"""Who is on the bus, and what each is doing."""
+"""`agents` and `whoami`: who is on the bus, and what each is doing."""
 
 import contextlib
 import time
@@ -47,7 +47,7 @@ def _without_places(agent: AgentView) -> AgentView:
 
 @Unjoined.handler
 def unjoined(request: Unjoined, bus: Bus, sessions: Sessions) -> list[UnjoinedView]:
-    """A launcher and its children count once."""
+    """List the runtimes that are running here as no agent. A launcher and its children count once."""
     bindings = [b for b in sessions.bindings.values() if b.is_live and b.agent != NOBODY and b.kind != "shell"]
     bound = {own.pid for binding in bindings if (own := binding.own_process)}
     running = {found.process.pid: (found, process) for found, process in processes.running(processes.manifests())}
@@ -122,9 +122,9 @@ def _view(
     hooked_at = max((binding.hooked_at for binding in sessions.of(agent.id)), default=0)
     read_at = index.presence.last_read(bus.index, agent.id)
     percent, tool = report.activities.get(agent.id, (None, None))
-    context, tool = (
-        presence.activity_of(sessions, agent) if local else (None if percent is None else percent / 100, tool)
-    )
+    context = None if percent is None else percent / 100
+    if local:
+        context, tool = presence.activity_of(sessions, agent)
     return {
         "name": agent.name,
         "id": agent.id,

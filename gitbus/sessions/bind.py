@@ -1,4 +1,4 @@
-"""Tying a session, a shell or a launched program to an agent by hand, and finding its processes again."""
+"""`bind` and `run`, which tie a session, a shell or a program to an agent, and finding that agent's processes."""
 
 import os
 from dataclasses import replace

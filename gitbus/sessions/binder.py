@@ -55,7 +55,7 @@ class Binder:
         self._shared = self.runner.is_shared if self.runner else bool(manifest.session.shared_process)
 
     def binding(self) -> Binding:
-        """The session as it is now. Raises Refused if it was an agent that has left: only `bind` may change that."""
+        """Return the session's binding. Raises Refused if its agent has left: only `bind` may give it another."""
         self._sessions.end_dead()
         known = self._sessions.bindings.get(self._event.session)
         if known and known.process and not processes.same(known.process, self._process) and self._launched():
@@ -147,11 +147,17 @@ class Binder:
         return None if self._shared else self._identity.ancestor("run", *other_kinds)
 
     def _of_environment(self) -> Agent | None:
-        if not self._shared:
+        """The agent that GITBUS_AGENT names, as far as that variable can be trusted here.
+
+        1. The process serves only this session: trust it.
+        2. The process is a daemon, with some other terminal's variables: at a start, look for the right terminal.
+        3. The process is shared: trust it, unless that agent has a session already and this could be another agent.
+        """
+        if not self._shared:  # 1
             return self._named(self._identity.caller.environment)
-        if self.runner and self.runner.is_daemon:
+        if self.runner and self.runner.is_daemon:  # 2
             return self._of_terminal() if self._event.moment == "start" else None
-        agent = self._named(self._identity.caller.environment)
+        agent = self._named(self._identity.caller.environment)  # 3
         rivals = [
             other for other in self._bus.local_agents() if other != agent and other.runtime == self._manifest.name
         ]
@@ -162,6 +168,7 @@ class Binder:
         return None if held and rivals else agent
 
     def _of_terminal(self) -> Agent | None:
+        """The agent of the terminal in which a daemon's new session is shown. Refuses if it could be several."""
         shown = {t: self._shown_in(t) for t in prompted_in(self._identity.caller.cwd, self._manifest)}
         # A terminal's first session is a startup, and /clear follows some other.
         likely = [t for t, session in shown.items() if bool(session) == (self._event.source == "clear")] or list(shown)
@@ -179,7 +186,7 @@ class Binder:
         return next((b for b in bindings if b.is_live and processes.same(b.terminal, shown.process)), None)
 
     def _cleared(self) -> Binding | None:
-        """The session that this one replaces, unless several in this directory could be."""
+        """After /clear, the session that this one replaces. None if several in this directory could be that."""
         latest = (next(iter(self._sessions.of(agent.id)), None) for agent in self._bus.local_agents())
         here = (self._manifest.name, self._identity.caller.cwd, self._process and self._process.pid)
         ended = [
@@ -191,6 +198,7 @@ class Binder:
         return ended[0] if self._event.source == "clear" and len(ended) == 1 else None
 
     def _of_directory(self) -> Agent | None:
+        """The agent that was joined for this directory. Refuses if another session is running as it."""
         cwd, manifest = self._identity.caller.cwd, self._manifest
         agent = self._unless_nested(places.named_for(self._bus, cwd, manifest.name))
         if manifest.hooks.session_variable and not self._is_proven():

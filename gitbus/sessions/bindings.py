@@ -41,6 +41,8 @@ _ACTIVITY: dict[str, Activity] = {
 
 @dataclass(frozen=True, kw_only=True)
 class Binding:
+    """What is known of one session, launched program or shell: which agent it is, and what it is doing."""
+
     agent: str  # its id, or NOBODY
     kind: Literal["session", "run", "shell"] = "session"
     runtime: str | None = None
@@ -126,7 +128,7 @@ class Sessions:
         self.lock = threading.RLock()
         self.bindings: Mapping[str, Binding] = {}
         self.on_bind: list[Callable[[str], None]] = []  # each hears of the agent that `bind` has given a session
-        # The wake budget keeps these two here, since they share the file.
+        # These two are for the wake budget, and are kept here to share the file.
         self.wakes: dict[str, list[float]] = {}  # by agent, in the last hour
         self.told: dict[str, float] = {}  # when the humans last heard that an agent ran out of wakes
         try:
@@ -171,7 +173,7 @@ class Sessions:
         return [id for binding in self.of(agent) if not binding.is_live for id in binding.unseen]
 
     def fifo_of(self, binding: Binding) -> str:
-        """Where its waiting hook listens. There is one for each process, so that a waiter outlives /clear."""
+        """The FIFO on which a session's hook waits for a wake. Each process has one, so that it outlives /clear."""
         name = str(binding.process.pid) if binding.process and not binding.shared else binding.session.encode().hex()
         return os.path.join(self._waiters, name[:200])
 
@@ -220,6 +222,16 @@ class Sessions:
             for binding in self.live(agent):
                 if binding.owed:
                     self._put(replace(binding, owed=[]))
+
+    def set_wakes(self, agent: str, moments: list[float]) -> None:
+        with self.lock:
+            self.wakes[agent] = moments
+            self.save()
+
+    def set_told(self, agent: str, moment: float) -> None:
+        with self.lock:
+            self.told[agent] = moment
+            self.save()
 
     def bind(self, target: Binding, agent: str, overrides: str | None) -> None:
         """Make a session or a process this agent, whatever it was."""

@@ -1,4 +1,4 @@
-"""Which agent is calling. Where the evidence conflicts, the answer is an error, never a guess."""
+"""Works out which agent is making a request. If the evidence conflicts, it refuses and does not guess."""
 
 from collections.abc import Iterable
 from functools import cached_property
@@ -20,7 +20,7 @@ _CHOOSE = "Choose an agent with --as NAME, or for this session: gitbus bind NAME
 
 
 class Confinement(NamedTuple):
-    """Marks a caller that may act only as one agent. Over MCP that is whoever calls, and it has no owner."""
+    """Marks a caller that may act as only one agent: its `owner`, or over MCP, where there is none, the calling one."""
 
     owner: str | None = None  # the id of the agent whose mailbox or token the request came through
     directory: str | None = None  # where that mailbox's agent works
@@ -213,7 +213,7 @@ class Identity:
         return agent
 
     def _agent_of_directory(self) -> Agent | None:
-        """In a session, this is only ever an agent whose mail the session's hook would hand over."""
+        """The agent that works in the caller's directory. In a session, its hook must agree, or this refuses."""
         session = self._unbound
         try:
             if session and session.refusal:

@@ -1,4 +1,7 @@
-"""What the features need from the mailboxes. `gitbus.mailbox` provides it, and is built on those features."""
+"""The interface through which `join`, hooks and `status` reach the mailboxes.
+
+`gitbus.mailbox` implements it. That package is in a higher layer, so they cannot import it.
+"""
 
 from abc import ABC, abstractmethod
 

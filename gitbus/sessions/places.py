@@ -1,4 +1,4 @@
-"""Where agents work: finding them by directory, and telling a directory that is gone from one that is only away."""
+"""Where agents work: finding them by directory, and telling a removed directory from one that is only unmounted."""
 
 import os
 from collections.abc import Iterable, Mapping
@@ -65,7 +65,7 @@ def checkout_of(directory: str) -> Checkout | None:
 
 
 def settings_for(directory: str) -> dict[str, str | None]:
-    """An agent's settings for working in a directory. `is_gone` needs the last two, once it cannot look there."""
+    """An agent's settings for a directory. `mount` and `worktree` let `is_gone` judge it once it is missing."""
     path, checkout = Path(os.path.realpath(directory)), checkout_of(directory)
     mount = next(folder for folder in (path, *path.parents) if os.path.ismount(folder))
     return {

@@ -49,7 +49,7 @@ def note_run(request: NoteRun, identity: Identity, sessions: Sessions) -> None:
             used.input, used.cached, used.output, cost
         )
     agent = identity.agent().id
-    sessions.meter.worker_contexts.pop(agent, None)
+    sessions.meter.note_worker_context(agent, None)
     sessions.meter.add_run(request.id, agent, request.task, request.since, tallies)
 
 
@@ -57,9 +57,9 @@ def note_run(request: NoteRun, identity: Identity, sessions: Sessions) -> None:
 def note_activity(request: NoteActivity, identity: Identity, sessions: Sessions) -> None:
     agent = identity.agent().id
     if request.context is not None:
-        sessions.meter.worker_contexts[agent] = min(request.context, 1)
+        sessions.meter.note_worker_context(agent, min(request.context, 1))
     if request.tool:
-        sessions.meter.tools[agent] = request.tool
+        sessions.meter.note_tool(agent, request.tool)
 
 
 def _rows(bus: Bus, sessions: Sessions, since_day: str) -> list[tuple[Key, Tally]]:

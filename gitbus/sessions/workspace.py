@@ -1,4 +1,4 @@
-"""The only files that the committer reads or writes for a confined caller."""
+"""Reads and writes files for a confined caller, and only inside its *workspace*: its agent's own directories."""
 
 import contextlib
 import os

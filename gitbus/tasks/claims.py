@@ -28,14 +28,19 @@ from gitbus_registry.entries import Agent
 from gitbus_registry.names import name_of
 
 from . import views
+from .announcing import reply, submitters_channel
 from .leases import check_ttl, with_term
-from .ledger import TaskLedger, reply, submitters_channel, with_sealed_note
+from .ledger import TaskLedger, with_sealed_note
 from .senders import Senders
 
 
 @api.TaskClaim.handler
 def claim(request: api.TaskClaim, identity: Identity, bus: Bus, post: Post, ledger: TaskLedger) -> TaskView:
-    """Only the same key finds an earlier claim, since without it the caller may be another process of that agent."""
+    """Claim the given task, or else the first that is free.
+
+    A repeat with the same key returns the earlier claim. Without the key, the caller may be another process of the same
+    agent, so it does not.
+    """
     agent, key = post.writer_for(identity), names.new_id("claim") if request.key is None else request.key
     drafts.check_key(key)
     check_ttl(request.ttl)
@@ -146,10 +151,11 @@ def _end(
     root: str = "",
     bundle: str = "",
 ) -> TaskView:
+    """Mark a task done, failed or cancelled, as `kind` says."""
     if note := request.body if request.body.removeprefix("\ufeff").strip() else "":
         drafts.check(bus, Draft(reply_to=request.id, body=note, key=kind, allow_secret=request.allow_secret))
 
-    def take_gate() -> tuple[Task, Change | None]:
+    def claim_for_human() -> tuple[Task, Change | None]:
         task = views.find(bus, request.id)
         if task.recorded != OPEN or not views.is_for(bus, task, agent):
             return task, None
@@ -176,7 +182,7 @@ def _end(
         return task, with_sealed_note(bus, task, change)
 
     if agent.human and kind != leases.CANCEL and not claim:  # a person decides at once, and need not claim first
-        ledger.change(agent, take_gate)
+        ledger.change(agent, claim_for_human)
     return ledger.change(agent, decide)
 
 

@@ -1,92 +1,17 @@
-"""Tasks that wait for others: which never can start, waiting for the outcome, and the graph itself."""
+"""Reading the graph of tasks that come after others: `task graph`, and waiting for the outcome of some."""
 
 import graphlib
-import time
 from collections.abc import Iterable, Iterator, Sequence
-from functools import partial
-from typing import NamedTuple
 
 from gitbus.api.errors import UsageError
 from gitbus.api.tasks import Outcomes, TaskGraph, TaskOutcome, TaskView
-from gitbus.format.message import BUS, PRIVATE, Message
-from gitbus.log import contents, index
-from gitbus.log.batch import Batch
+from gitbus.log import index
 from gitbus.log.bus import Bus
 from gitbus.log.events import ANYTHING
-from gitbus.log.writer import Writer
-from gitbus.mail import storing, withdrawal
 from gitbus.sync.syncer import Syncer
-from gitbus.trust.leases import CANCELLED, DONE, FAILED
-from gitbus_registry.entries import Agent
-from gitbus_registry.names import HUMAN, name_of
+from gitbus.trust.leases import DONE
 
-from . import views
-
-_NOTICE = "blocked"
-_MOST_NAMED = 50
-_MISSING = "missing"
-_FATES = {FAILED: "has failed", CANCELLED: "is cancelled", _MISSING: "was withdrawn, quarantined or dropped"}
-
-
-class DeadEnd(NamedTuple):
-    """A prerequisite that will not be done as things stand."""
-
-    id: str
-    state: str
-    change: str  # the ledger's commit that ended it, or else its own id
-    blocked: dict[str, str]  # the submitter of each unfinished task that waits for it, by that task's id
-
-    @property
-    def fate(self) -> str:
-        return f"{self.id[:12]} {_FATES[self.state]}"
-
-
-def dead_ends(bus: Bus) -> Iterator[DeadEnd]:
-    now = bus.time.cutoff()
-    for id in index.graph.doubtful(bus.index):
-        task = index.tasks.by_id(bus.index, id)
-        if (state := views.state_of(bus, task, now) if task else _MISSING) in _FATES:
-            blocked = index.graph.waiting_for(bus.index, id)
-            if not task:  # elsewhere it may only be late, but a submitter's machine had it
-                is_settled = not (bus.state_before_intake or index.commits.pending(bus.index))
-                blocked = {t: by for t, by in blocked.items() if is_settled and withdrawal.able_to_send(bus, by)}
-            yield DeadEnd(id, state, (task and task.last) or id, blocked)
-
-
-def why_never(bus: Bus, ids: Iterable[str]) -> dict[str, str]:
-    """Return why each of these tasks cannot become ready, for those that cannot."""
-    wanted = set(ids)
-    return {id: f"{id[:12]} cannot start, since {end.fate}" for end in dead_ends(bus) for id in wanted & {*end.blocked}}
-
-
-def tell_submitters(bus: Bus, writer: Writer) -> None:
-    """Tell each submitter on this machine, once for each failure, which of its tasks that blocks."""
-    for end in dead_ends(bus):
-        if end.state == CANCELLED and "doubtful" in index.graph.unmet(bus.index, end.id).values():
-            continue  # it was blocked itself, and the notice of that listed all that comes after it
-        for id in set(end.blocked.values()):
-            if (submitter := withdrawal.able_to_send(bus, id)) and not _is_told(bus.index, end, submitter):
-                writer.submit(partial(_tell, bus, end, submitter))
-
-
-def ask_humans(bus: Bus, writer: Writer) -> None:
-    """Put each ready gate before this machine's humans, even one who sent it or has joined since it was sent."""
-
-    def gates(known: index.Index) -> Iterator[tuple[str, int]]:
-        for human in (agent for agent in bus.local_agents() if agent.human):
-            group, own = f"channel/{HUMAN}", f"inbox/{human.name}"
-            yield from ((human.id, seq) for seq, _ in index.graph.unlisted_gates(known, human.id, [group], time.time()))
-            for seq, cited in index.graph.unlisted_gates(known, human.id, [own], time.time()):
-                if human.id in bus.registry.state_at(cited).agents:  # and not for an earlier one of that name
-                    yield human.id, seq
-
-    def ask(batch: Batch) -> None:
-        for human, seq in list(gates(batch.index)):
-            index.graph.list_gate(batch.index, human, seq)
-            batch.indexer.recipients.add(human)
-
-    if any(gates(bus.index)):
-        writer.submit(ask)
+from . import dead_ends, views
 
 
 @TaskOutcome.handler
@@ -100,8 +25,8 @@ def outcome(request: TaskOutcome, bus: Bus, syncer: Syncer) -> Outcomes:
     def look() -> bool:
         states = {id: views.state_of(bus, views.find(bus, id), bus.time.cutoff()) for id in unfinished}
         unfinished[:] = [id for id, state in states.items() if state != DONE]
-        ended = (f"{id[:12]} {_FATES[state]}" for id, state in states.items() if state in _FATES)
-        found["reason"] = next(ended, None) or next(iter(why_never(bus, unfinished).values()), None)
+        ended = (f"{id[:12]} {dead_ends.ENDINGS[state]}" for id, state in states.items() if state in dead_ends.ENDINGS)
+        found["reason"] = next(ended, None) or next(iter(dead_ends.why_never(bus, unfinished).values()), None)
         found["outcome"] = "failed" if found["reason"] else "waiting" if unfinished else "done"
         return found["outcome"] != "waiting"
 
@@ -134,34 +59,3 @@ def in_stages(bus: Bus, ids: Iterable[str]) -> list[TaskView]:
     for id in graphlib.TopologicalSorter(earlier).static_order():
         tasks[id]["stage"] = max((tasks[other]["stage"] + 1 for other in earlier[id]), default=0)
     return sorted(tasks.values(), key=lambda task: task["stage"])
-
-
-def _is_told(known: index.Index, end: DeadEnd, submitter: Agent) -> bool:
-    return bool(index.messages.with_key(known, f"{_NOTICE}:{end.change}", submitter.id))
-
-
-def _tell(bus: Bus, end: DeadEnd, submitter: Agent, batch: Batch) -> None:
-    """The notice gives ids and no subjects, since redacting a task could not reach a copy of its words."""
-    if _is_told(batch.index, end, submitter):
-        return
-    blocked = [id for id, by in end.blocked.items() if by == submitter.id]
-    named = ", ".join(id[:12] for id in blocked[:_MOST_NAMED]) + (" and more" if blocked[_MOST_NAMED:] else "")
-    subject = f"gitbus: task {end.fate}, which blocks {len(blocked)} of your tasks"
-    remedy = "Cancel them, and submit others."
-    if end.state == FAILED and (failed := index.tasks.by_id(batch.index, end.id)):
-        who = (
-            ""
-            if submitter.human or failed.submitter == submitter.id
-            else f", ask {name_of(failed.submitter)} or a human for"
-        )
-        remedy = f"To run it again{who}: gitbus task retry {end.id[:12]} --as {'NAME' if who else submitter.name}"
-    scopes = {contents.privacy(bus.repository, id) for id in blocked}
-    notice = Message(
-        channel=f"inbox/{submitter.name}",
-        subject=subject,
-        body=f"{subject}: {named}.\n{remedy}\nTo see them: gitbus task graph {blocked[0][:12]}",
-        key=f"{_NOTICE}:{end.change}",
-        labels={"Notice": _NOTICE},
-        sealed=next((scope for scope in (PRIVATE, BUS) if scope in scopes), None),
-    )
-    storing.append(bus, batch, submitter, [notice])

@@ -1,4 +1,4 @@
-"""Advisory reservations of paths."""
+"""Path leases, with which an agent reserves files for a while. They are advisory: nothing stops others' edits."""
 
 import time
 

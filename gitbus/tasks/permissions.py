@@ -20,8 +20,8 @@ from gitbus.sessions.identity import Identity
 from gitbus_registry.names import HUMAN, name_of
 
 from . import views
+from .announcing import reply
 from .claims import held
-from .ledger import reply
 
 _LABELS = {"Task": "permission"}
 _YES = ("yes", "y", "ok", "allow", "allowed", "approve", "approved", "go ahead", "yes please")

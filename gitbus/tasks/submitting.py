@@ -17,7 +17,7 @@ from gitbus.mail import addressing, drafts, forecast, sealing, storing
 from gitbus.mail.posting import Post
 from gitbus.mail.rates import SendRates
 from gitbus.sessions.identity import Identity
-from gitbus.sessions.presence import PresencePublisher
+from gitbus.sessions.reporting import PresencePublisher
 from gitbus.sync.fresh import with_fresh_names
 from gitbus.sync.syncer import Syncer
 from gitbus_registry import runtimes
@@ -25,7 +25,7 @@ from gitbus_registry.entries import Agent
 from gitbus_registry.errors import RegistryError
 from gitbus_registry.names import HUMAN
 
-from . import graph, plans, views
+from . import dead_ends, gates, plans, views
 
 # Later than this is a slip, such as milliseconds for seconds.
 _LATEST_START = 10**11
@@ -64,9 +64,8 @@ def submit(
     schedule = Schedule(tuple(after), request.priority, int(request.not_before))
     draft = Draft(to=[request.to], body=request.body, key=request.key, subject=request.subject, act="request")
     draft.allow_secret, draft.private, draft.attach = request.allow_secret, request.private, request.attach
-    return _as_tasks(bus, writer, post.send(post.check(identity, [draft])._replace(labels=labels, schedule=schedule)))[
-        0
-    ]
+    sent = post.send(post.check(identity, [draft])._replace(labels=labels, schedule=schedule))
+    return _as_tasks(bus, writer, sent)[0]
 
 
 @TaskPlan.handler
@@ -142,8 +141,8 @@ def _on_line(source: str, line: int) -> Iterator[None]:
 
 def _as_tasks(bus: Bus, writer: Writer, sent: Sequence[MessageView]) -> list[TaskView]:
     """Return new tasks, each with its message's warning, and another if it can never start."""
-    never, tasks = graph.why_never(bus, (message["id"] for message in sent)), []
-    graph.ask_humans(bus, writer)
+    never, tasks = dead_ends.why_never(bus, (message["id"] for message in sent)), []
+    gates.ask_humans(bus, writer)
     for message in sent:
         tasks.append(task := views.present_now(bus, message["id"]))
         doomed = f"{never[task['id']]}." if task["id"] in never else None

@@ -56,6 +56,17 @@ def is_for(bus: Bus, task: Task, agent: Agent) -> bool:
     return not task.queue.startswith("inbox/") or agent.id in bus.registry.state_at(task.cited).agents
 
 
+def holder_has_left(bus: Bus, task: Task) -> bool:
+    """Whether a task's last holder has been retired."""
+    return bool((holder := bus.state.agents.get(task.holder or "")) and holder.retired)
+
+
+def local_agent(bus: Bus, agent_id: str) -> Agent | None:
+    """The agent, if this machine can sign for it."""
+    agent = bus.state.agents.get(agent_id)
+    return agent if agent and agent.key and agent.machine == bus.machine_id else None
+
+
 def is_deserted(bus: Bus, task: Task) -> bool:
     """Whether all who could take a task have left. One that was sent to an empty group waits for its first member."""
     kind, _, name = task.queue.partition("/")

@@ -20,6 +20,7 @@ _SLICE = 500
 _RECENT_S = 60
 # A runtime need not wait for its start hook before it asks its model.
 _LEEWAY_S = 10
+# What a parser raises for a line in a shape that it does not know.
 _NEW_SHAPE = (ValueError, LookupError, TypeError, AttributeError, OverflowError)
 
 
@@ -81,11 +82,12 @@ class SessionCount:
         return place, not (problem or damage)
 
     def _set_gap(self, path: str, problem: str | None, is_final: bool = False) -> None:
+        """Record that a file's usage is unknown because of `problem`, or with None that it is known again."""
         agent, task = self._session.agent, self._session.task or self._held_task or NO_TASK
         self._record.set_gap(path, agent, day_of(self._session.noted), task, problem, is_final)
 
     def _count_slice(self, reader: Reader) -> bool:
-        """Return whether that reached the end of the file."""
+        """Count the next slice of a file, and return whether that reached its end."""
         count = 0
         for line in islice(reader.records(self._parser.markers), _SLICE):
             count += 1
@@ -98,7 +100,7 @@ class SessionCount:
         return count < _SLICE
 
     def _count(self, response: Response) -> None:
-        """A repeat counts only for what it adds, and for whoever had the first."""
+        """Count a response. One that was seen before adds only its growth, to the agent and task that it had then."""
         session, id = self._session, id_of(f"{self._session.parser} {response.id}")
         held = self._held_task if time.time() - response.time < _RECENT_S else None
         new = Key(session.agent, day_of(response.time), session.task or held or NO_TASK, response.model)

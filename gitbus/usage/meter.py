@@ -1,5 +1,6 @@
 """Keeps this machine's usage up to date. A hook only leaves a note, and the reading is done on another thread.
 
+The *record* is usage.sqlite, which has a row for each response of a model.
 Nothing here takes the bus's lock while it reads, and no fault in a transcript or in the record can stop mail.
 """
 
@@ -47,8 +48,8 @@ class Meter:
         self.on_change: list[Callable[[], None]] = []
         self.fault: str | None = None  # why the record cannot be used
         # These two are known only to a running committer, by agent.
-        self.tools: dict[str, str] = {}
-        self.worker_contexts: dict[str, float] = {}
+        self._tools: dict[str, str] = {}
+        self._worker_contexts: dict[str, float] = {}
         self.path = home.file("usage.sqlite")
         self._record: Responses | None = None
         self._parsers = {name: parser() for name, parser in PARSERS.items()}
@@ -64,6 +65,16 @@ class Meter:
         self._notes.append((session, is_start))
         self._latest[session.agent] = session
         self._news.set()
+
+    def note_tool(self, agent: str, kind: str) -> None:
+        self._tools[agent] = kind
+
+    def note_worker_context(self, agent: str, context: float | None) -> None:
+        """Note how full a worker says that its runtime's context is, or with None that the run has ended."""
+        if context is None:
+            self._worker_contexts.pop(agent, None)
+        else:
+            self._worker_contexts[agent] = context
 
     def look_again(self, agent: str) -> None:
         """Keep watching an agent's latest session, one of whose subagents is at work."""
@@ -132,7 +143,11 @@ class Meter:
         return self.today.known_costs.get(agent, 0) / NANODOLLARS
 
     def context(self, agent: str) -> float | None:
-        return self.worker_contexts.get(agent, self.today.contexts.get(agent))
+        """Return how full an agent's context window is, from 0 to 1."""
+        return self._worker_contexts.get(agent, self.today.contexts.get(agent))
+
+    def last_tool(self, agent: str) -> str | None:
+        return self._tools.get(agent)
 
     def cost_of(self, task: str) -> int | None:
         """Return what a task has cost on this machine, in nanodollars."""

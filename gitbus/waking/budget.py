@@ -59,8 +59,7 @@ class WakeBudget:
     def spend(self, agent: Agent) -> None:
         if self._bus.state.policy[_POLICY]:
             with self._sessions.lock:
-                self._sessions.wakes[agent.id] = [*self._recent(agent), self._bus.time.now()]
-                self._sessions.save()
+                self._sessions.set_wakes(agent.id, [*self._recent(agent), self._bus.time.now()])
 
     def spend_on_wait(self, agent: Agent) -> None:
         """Count a wait that brought mail as a wake, or refuse it. Nothing else stops a model's loop of waits."""
@@ -83,13 +82,12 @@ class WakeBudget:
         with self._sessions.lock:
             if agent.human or 0 <= self._bus.time.now() - self._sessions.told.get(agent.id, 0) < _HOUR_S:
                 return False
-            self._sessions.told[agent.id] = self._bus.time.now()
+            self._sessions.set_told(agent.id, self._bus.time.now())
         try:
             self._writer.submit(lambda batch: self._tell_humans(batch, agent))
         except (Error, OSError) as error:
             logger.warning("could not tell the humans about %s: %s", agent.name, error)
-            del self._sessions.told[agent.id]
-        self._sessions.save()
+            self._sessions.set_told(agent.id, 0)  # as if never
         return False
 
     def _recent(self, agent: Agent) -> list[float]:

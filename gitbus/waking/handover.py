@@ -1,4 +1,4 @@
-"""The text that a hook hands to a session at each moment."""
+"""Chooses the text that a hook hands to a session: its mail, and at first who it is and its channels' pins."""
 
 import contextlib
 import threading
@@ -169,7 +169,7 @@ class Handover:
 
 
 def _room_for_pins(manifest: Manifest, before: str, mail: list[MessageView]) -> int:
-    """Pins take at most half of the room while mail waits, and never that which a whole message needs."""
+    """Return the bytes that pins may take. While mail waits that is at most half, and leaves room for any message."""
     room = manifest.hooks.most_bytes - len(before.encode())
     sizes = (len(envelope.wrap(message).encode()) + _AROUND_A_MESSAGE_BYTES for message in mail)
     return min(room // 2, room - max((size for size in sizes if size < room), default=0)) if mail else room

@@ -1,4 +1,4 @@
-"""What a runtime's hooks ask for. Nothing here marks mail read: the hook does, once it has printed it."""
+"""Answers the requests of runtimes' hooks. Nothing here marks mail read: the hook does, once it has printed it."""
 
 import time
 from dataclasses import replace
@@ -22,12 +22,12 @@ from gitbus_registry import runtimes
 from gitbus_registry.runtimes import Manifest
 
 from . import events
+from .duplicates import DuplicateHooks
 from .handover import Handover
 from .notifier import Notifier
-from .twins import Twins
 
 # How long a new session waits for the remote to accept its name.
-_NAMING_PATIENCE_S = 2.5
+_NAMING_TIMEOUT_S = 2.5
 _NO_MAIL = "This session gets no mail. If your user says which agent you are, run: gitbus bind NAME"
 
 
@@ -42,13 +42,13 @@ def hook(
     notifier: Notifier,
     mailboxes: Mailboxes,
     namer: Namer,
-    twins: Twins,
+    duplicates: DuplicateHooks,
 ) -> HookOutput | None:
     """Find the session's agent, record what the session is doing, and hand over the mail that suits the moment."""
     manifest = runtimes.load(request.runtime)
     if events.is_probe(request.event):
         return {"print": {"gitbus": __version__, "bus": bus.id}, "read": []}
-    if twins.is_second(request) or not (event := events.read(identity, manifest, request)):
+    if duplicates.is_second(request) or not (event := events.read(identity, manifest, request)):
         return None
     if event.subagent or event.moment == "wait":  # a subagent has its parent's session id, but not its mail
         if (parent := sessions.bindings.get(event.session)) and parent.agent != NOBODY and event.subagent:
@@ -67,14 +67,14 @@ def hook(
         except Refused as left:
             return _notice(manifest, event, f"{left.message} {_NO_MAIL}")
         if binder and binding and binding.worktree:
-            binding = namer.name(binding, _NAMING_PATIENCE_S if event.moment == "start" else 0)
+            binding = namer.name(binding, _NAMING_TIMEOUT_S if event.moment == "start" else 0)
         if not binding or (binding.agent != NOBODY and binding.agent not in bus.state.agents):
             return None
         if binding.agent == NOBODY:
             sessions.observe(replace(binding, activity="ended" if event.moment == "end" else "unknown"))
             is_told = binder and not binder.is_foreign() and not binder.is_nested
             return _notice(manifest, event, _why_no_agent(binding, namer)) if is_told and binding.refusal else None
-        binding = _after(manifest, event, binding, bus.time.now())
+        binding = _after_event(manifest, event, binding, bus.time.now())
         sessions.observe(binding)
     _note_usage(sessions, manifest, event, binding.agent)
     # A worker's session has one task. Other mail may be from senders that it does not accept.
@@ -95,6 +95,7 @@ def hook(
 def hook_wait(
     request: HookWait, identity: Identity, bus: Bus, sessions: Sessions, syncer: Syncer
 ) -> WaiterPlace | None:
+    """Return where a hook should wait for a wake, or None if its session will get none."""
     manifest = runtimes.load(request.runtime)
     if not (event := events.read(identity, manifest, request)) or event.subagent:
         return None
@@ -123,7 +124,7 @@ def _reaches_the_model(manifest: Manifest, event: Event, binder: Binder | None) 
 
 
 def _is_settled(bus: Bus, manifest: Manifest, known: Binding | None, event: Event) -> bool:
-    """Whether what is known of the session will do. A hook runs after every tool call, and cannot scan processes."""
+    """Whether the stored binding can be reused. A hook runs after every tool call, too often to scan processes."""
     if known and known.runtime != manifest.name and event.moment != "end":
         return False
     if event.moment != "tool" or not known:
@@ -132,7 +133,7 @@ def _is_settled(bus: Bus, manifest: Manifest, known: Binding | None, event: Even
     return known.agent == NOBODY or bool(known.is_live and known.directory and is_current)
 
 
-def _after(manifest: Manifest, event: Event, binding: Binding, now: float) -> Binding:
+def _after_event(manifest: Manifest, event: Event, binding: Binding, now: float) -> Binding:
     """What an agent's session is doing once this event has happened."""
     after = binding.after_hook(event.moment, event.source == "compact", _subagents(manifest, binding, event), now)
     if event.moment == "tool" and manifest.hooks.cap_spans_tools:
@@ -149,7 +150,7 @@ def _after(manifest: Manifest, event: Event, binding: Binding, now: float) -> Bi
 
 def _note_usage(sessions: Sessions, manifest: Manifest, event: Event, agent: str) -> None:
     if event.moment == "tool" and event.tool:
-        sessions.meter.tools[agent] = manifest.tool_kind(event.tool)
+        sessions.meter.note_tool(agent, manifest.tool_kind(event.tool))
     if manifest.transcript and (path := event.transcript):
         task = next(filter(COMMIT_ID.fullmatch, [event.environment.get("GITBUS_TASK", "")]), None)
         session = Session(path, agent, manifest.transcript, task, time.time(), has_worked=event.moment == "stop")

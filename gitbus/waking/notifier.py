@@ -36,7 +36,7 @@ TIMEOUT_S = 10.0
 # A burst of mail shares one wake.
 _SETTLE_S = 0.05
 # While an agent has not read what it was woken for, more mail is not worth waking it quickly.
-_UNHEEDED_GAP_S = 3.0
+_UNREAD_GAP_S = 3.0
 _FIRST_RETRY_S = 0.5
 _LONGEST_RETRY_S = 300.0
 # Senders are told of a failure after this long. Retries carry on.
@@ -55,7 +55,7 @@ class _AgentWakes:
     busy: bool = False  # it has a thread
     has_news: bool = False  # something has changed since that thread last looked
     error: str | None = None
-    woken_at: float = -_UNHEEDED_GAP_S
+    woken_at: float = -_UNREAD_GAP_S
     changed: threading.Event = field(default_factory=threading.Event)
 
 
@@ -122,7 +122,7 @@ class Notifier:
         return list(dict.fromkeys([*left_by_hooks, *index.unread.to_wake_for(self._bus.index, agent, again)]))
 
     def _is_woken_for_its_hooks(self, agent: Agent) -> bool:
-        """False for a notify command, which hears of all new mail whatever a session is doing."""
+        """Whether a wake serves to make a session run its hooks. A notify command's does not: it is for all mail."""
         return (self.settings(agent) or {}).get("adapter") != "command"
 
     def may_wake(self, agent: Agent) -> bool:
@@ -189,8 +189,8 @@ class Notifier:
                 if not (due := self._next_or_finish(agent_id, wakes)):
                     return
                 agent, wake, messages = due
-                unheeded = wake.unread > len(messages) and time.monotonic() - wakes.woken_at < _UNHEEDED_GAP_S
-                if unheeded or not self.may_wake(agent):
+                is_too_soon = wake.unread > len(messages) and time.monotonic() - wakes.woken_at < _UNREAD_GAP_S
+                if is_too_soon or not self.may_wake(agent):
                     pause = _HOOKS_SETTLE_S
                     continue
                 started, error = time.monotonic(), deliver(wake)
@@ -200,14 +200,14 @@ class Notifier:
                     wakes.woken_at = started
                     failing_since, pause = None, _SETTLE_S
                 else:
-                    longest_s = _UNHEEDED_GAP_S if isinstance(error, NotNow) else _LONGEST_RETRY_S
+                    longest_s = _UNREAD_GAP_S if isinstance(error, NotNow) else _LONGEST_RETRY_S
                     pause = min(2 * pause, longest_s) if failing_since else _FIRST_RETRY_S
                     failing_since = failing_since or started
                 if not failing_since or time.monotonic() - failing_since > _REPORT_AFTER_S:
                     self.record(agent, messages, str(error) if error else None)
             except Exception:
                 logger.exception("could not record a wake")
-                pause = min(max(2 * pause, _UNHEEDED_GAP_S), _LONGEST_RETRY_S)
+                pause = min(max(2 * pause, _UNREAD_GAP_S), _LONGEST_RETRY_S)
 
     def _next_or_finish(self, agent_id: str, wakes: _AgentWakes) -> Due | None:
         """The wake that is due, or None if the thread is to end. It ends only if nothing has changed as it looked."""

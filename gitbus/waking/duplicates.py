@@ -14,11 +14,11 @@ from gitbus.api.waking import PACKAGE_VARIABLE, HookCall
 from gitbus.log.bus import Bus
 from gitbus.mode import Mode
 
-# How long after one hook its twin may come. A runtime may run them in turn, with hooks of the user's between.
+# How long after one hook the other may come. A runtime may run them in turn, with hooks of the user's between.
 _MEMORY_S = 30.0
 
 
-class Twins:
+class DuplicateHooks:
     def __init__(self, bus: Bus, mode: Mode) -> None:
         self._time = bus.time
         self._lock = threading.Lock()
