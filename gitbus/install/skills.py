@@ -22,6 +22,8 @@ from gitbus_registry import runtimes
 from gitbus_registry.runtimes import Manifest
 from gitbus_registry.runtimes.install import SCOPES
 
+from . import manifest_of
+
 
 class Target(NamedTuple):
     runtime: str
@@ -32,9 +34,8 @@ class Target(NamedTuple):
 
 def targets(name: str, chosen: list[str], scope: str, project: Path) -> list[Target]:
     """Return where a skill would go, for the named runtimes or else those here. Refuses a name that is in use."""
-    manifests = [runtimes.load(runtime.strip().lower()) for runtime in chosen or runtimes.names()]
     found = []
-    for manifest in (m for m in manifests if chosen or (m.program() and _directories(m, project))):
+    for manifest in (m for m in _manifests(chosen) if chosen or (m.program() and _directories(m, project))):
         if not (directory := _directories(manifest, project).get(scope)):
             raise Refused("bad_manifest", f"The manifest of {manifest.name} has no skills directory for that scope.")
         for other in _directories(manifest, project).values():
@@ -48,9 +49,11 @@ def targets(name: str, chosen: list[str], scope: str, project: Path) -> list[Tar
 
 def installed(name: str, chosen: list[str], project: Path) -> list[Target]:
     """Return the copies of a skill that gitbus has installed, for the user or in this project."""
-    manifests = [runtimes.load(runtime.strip().lower()) for runtime in chosen or runtimes.names()]
     paths = {
-        d / name: m.name for m in manifests for d in _directories(m, project).values() if skill.NAME.fullmatch(name)
+        directory / name: manifest.name
+        for manifest in _manifests(chosen)
+        for directory in _directories(manifest, project).values()
+        if skill.NAME.fullmatch(name)
     }
     return [_target(runtime, path) for path, runtime in paths.items() if _record(path)]
 
@@ -77,6 +80,11 @@ def remove(target: Target) -> None:
         shutil.rmtree(target.path)
     except OSError as error:
         raise Refused("not_saved", f"Cannot remove {target.path}: {error.strerror}.") from None
+
+
+def _manifests(chosen: list[str]) -> list[Manifest]:
+    """Return the manifests of the named runtimes, or else of all."""
+    return [manifest_of(runtime.strip()) for runtime in chosen or runtimes.names()]
 
 
 def _directories(manifest: Manifest, project: Path) -> dict[str, Path]:

@@ -71,6 +71,8 @@ def test_its_name_reads_the_same_however_it_is_saved(solo, text):
 
 def test_a_name_that_the_user_has_or_that_two_have_shared_is_refused(solo, hana):
     install = ["skill", "install", "release-notes", "--runtime", "gemini", "--runtime", "codex", "--yes"]
+    for command in ("install", "remove"):
+        assert solo.refused("skill", command, "release-notes", "--runtime", "codx")["code"] == "unknown_runtime"
     own = write_skill(Path.home() / ".codex/skills/release-notes", "mine")
     assert solo.refused(*install)["code"] == "exists" and not (Path.home() / ".gemini").exists()
     assert solo.refused("skill", "remove", "release-notes")["code"] == "unknown_skill" and own.exists()
