@@ -102,7 +102,7 @@ def _setting(fields: Fields, lists: _Lists, tests: tuple[str, ...]) -> Setting:
     what = "given, unless 'has' or 'lacks' is" if tests[1:] else "given"
     try:
         pattern = re.compile(fields.text(test, what=what), re.DOTALL)
-    except re.error as error:
+    except (re.error, RecursionError, OverflowError) as error:
         raise fields.error(test, f"a regular expression ({error})") from None
     files = tuple(file for name in names for file in lists[name])
     return Setting(files, tuple(fields.text("key").split()), test, pattern)

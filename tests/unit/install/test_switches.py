@@ -102,7 +102,13 @@ def test_geminis_nearest_trusted_folder_decides(scratch, project):
 
 
 @pytest.mark.parametrize(
-    "rule", ["x", "{stops: mcp, in: [nowhere], key: a, is: b}", "{stops: mcp, in: [own], key: a, is: (}"]
+    "rule",
+    [
+        "x",
+        "{stops: mcp, in: [nowhere], key: a, is: b}",
+        "{stops: mcp, in: [own], key: a, is: (}",
+        "{stops: mcp, in: [environment], key: a, is: 'a{99999999999999999999}'}",
+    ],
 )
 def test_a_wrong_rule_names_its_manifest(scratch, project, rule):
     path = write(scratch / "home/.config/gitbus/runtimes/claude-code.yaml", f"switches: {{rules: [{rule}]}}")
