@@ -19,6 +19,7 @@ from .link import Link, Stopped
 _MOST_DENIALS = 10
 _EXCERPT_BYTES = 8000
 _OWN = "the runtime's own settings"
+_UNSAVED = "The result is lost, since it could not be saved."
 _UNFIT = ("too_large", "secret")  # refusals that a shorter body may escape
 
 
@@ -84,11 +85,13 @@ class Results:
             state = self._end(result)["state"]
             self._emit(state, brief(result.text) if state == "failed" else f"({result.stop_reason})", **about)
         except Stopped:
-            self._emit("unreported", f"The next worker will report the result, from {pending}", **about)
+            outlook = f"The next worker will report the result, from {pending}" if pending else _UNSAVED
+            self._emit("unreported", outlook, **about)
             raise
         except Refused as error:
             state, kept = "lost", self._save(result, "txt", result.text)
-            self._emit(state, f"{error.message} The result is in {kept}", **about)
+            where = f"The result is in {kept}" if kept else _UNSAVED
+            self._emit(state, f"{error.message} {where}", **about)
         self.path_for(result.task, result.claim, "bundle").unlink(missing_ok=True)  # its branch is kept
         if pending:
             pending.unlink(missing_ok=True)
@@ -133,15 +136,11 @@ class Results:
     def _ever_shorter(self, result: Result) -> Iterator[str]:
         yield result.text
         data, most = result.text.encode(), self._link.call(PolicyShow())["max-body"]
-        path = self._save(result, "txt", result.text)
-        self._emit("kept", f"The result cannot be sent as it is. It is in {path}", task=result.task, path=str(path))
-        where = f"on {self._machine}, in {path}"
+        if path := self._save(result, "txt", result.text):
+            self._emit("kept", f"The result cannot be sent as it is. It is in {path}", task=result.task, path=str(path))
+        where = f"on {self._machine}, in {path}" if path else f"lost, since it could not be saved on {self._machine}."
         if len(data) > most:
-            with suppress(Refused):
-                said = f"The whole result of task {result.task[:12]} is attached."
-                key = f"whole {result.claim}"
-                draft = Draft(reply_to=result.task, act="agree", body=said, key=key, attach=[str(path)])
-                self._link.call(Send(messages=[draft]))
+            if path and self._attach(result, path):
                 where = f"attached in this thread, and {where}"
             notice = f"gitbus: the result has {len(data)} bytes, which is over max-body. All of it is {where}"
             opening = f"{notice}\n\nIt begins:\n"
@@ -150,6 +149,16 @@ class Results:
             yield notice
         else:
             yield f"gitbus: the result ({result.stop_reason}) seems to hold a secret, so it was not sent. It is {where}"
+
+    def _attach(self, result: Result, path: Path) -> bool:
+        """Send the whole result to the task's thread as a file. Returns False if that is refused."""
+        said = f"The whole result of task {result.task[:12]} is attached."
+        draft = Draft(reply_to=result.task, act="agree", body=said, key=f"whole {result.claim}", attach=[str(path)])
+        try:
+            self._link.call(Send(messages=[draft]))
+        except Refused:
+            return False
+        return True
 
     def _save(self, result: Result, suffix: str, text: str) -> Path | None:
         path = self.path_for(result.task, result.claim, suffix)

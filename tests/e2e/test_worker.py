@@ -94,6 +94,18 @@ def test_a_result_that_cannot_be_sent_is_kept(solo, project):
     assert Path(alice.save_attachments(whole["id"], "saved")[0]).read_text() == scripted_runtime.LONG
 
 
+def test_a_result_that_cannot_be_sent_or_saved_is_said_to_be_lost(solo, project):
+    alice = solo.client("alice")
+    alice.call("policy_set", key="max-body", value="2000")
+    (solo.home / "results").mkdir()
+    (solo.home / "results/bob").symlink_to("nowhere/at/all")
+    task = alice.task_submit("bob", "long")
+    with working(solo, "bob", "--headless") as worker:
+        result = ended(alice, task)["result"]
+        assert worker.events("warning") and not worker.events("kept")
+    assert "could not be saved" in result and "many words" in result and "None" not in result
+
+
 def test_permissions_are_denied_unless_configured(solo, project):
     alice = solo.client("alice")
     with working(solo, "bob"):
