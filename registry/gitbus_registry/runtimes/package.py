@@ -7,8 +7,8 @@ from pathlib import PurePath
 from typing import Any
 
 from ..documents import Fields
-from . import Manifest
 from .install import Place
+from .manifest import Manifest
 
 KINDS = ("hooks", "mcp", "instructions")
 _OUTSIDE = ("/", "~", "${")
