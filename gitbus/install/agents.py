@@ -17,8 +17,9 @@ from gitbus_registry import runtimes
 from gitbus_registry.errors import RegistryError
 from gitbus_registry.runtimes import Manifest
 
-from . import checks, manifest_of
-from .packages import holders
+from . import checks
+from .packages import installed_parts
+from .plan import manifest_of
 from .switches import noting_errors
 
 
@@ -54,7 +55,7 @@ def _verdict(agent: AgentView, other_way_in: str | None) -> Verdict:
             manifest = manifest_of(runtime)
             if not checks.has_part(manifest, "hooks"):
                 verdict.not_checked = f"gitbus installs no hooks for {manifest.title}"
-            elif other_way_in and not holders(manifest, "hooks", Path(directory)):
+            elif other_way_in and not installed_parts(manifest, "hooks", Path(directory)):
                 verdict.not_checked = f"it has no hooks, and needs none as {other_way_in}"
             else:
                 verdict.manifest = manifest

@@ -16,22 +16,19 @@ from gitbus_registry import runtimes
 from gitbus_registry.runtimes import Manifest
 from gitbus_registry.runtimes.switches import PACKAGE
 
-from . import Plan, manifest_of, packages, presence, probe, switches, trust
+from . import locating, packages, probe, switches, trust
 from .files import blaming
 from .launch import Launch, own_programs
-from .packages import holders
+from .locating import InstalledPart, parts_in, top_and_main
+from .packages import installed_parts
 from .packaging import PackageLaunch
-from .presence import Holder, held_in, top_and_main
+from .plan import Plan, manifest_of
 
 
 class Installed(NamedTuple):
     manifests: list[Manifest]
     findings: list[Finding]
     not_checked: dict[str, str]  # what, and why
-
-
-def findings(project_dir: str | os.PathLike[str]) -> list[Finding]:
-    return installed(Path(project_dir)).findings
 
 
 def installed(directory: Path) -> Installed:
@@ -45,12 +42,14 @@ def installed(directory: Path) -> Installed:
             manifest = manifest_of(name)
             # The top of the checkout is where sessions usually start, wherever the user stands.
             for folder in dict.fromkeys((top_and_main(directory)[0], directory)):
-                held = partial(holders, manifest, directory=folder)
+                held = partial(installed_parts, manifest, directory=folder)
                 if hooks := held("hooks"):
                     manifests += [] if manifest in manifests else [manifest]
                     found += _of_hooks(manifest, hooks, folder)
                     _judge_settings(manifest, folder, found, unseen)
-                elif has_part(manifest, "hooks") and (skills := presence.holders(manifest, "instructions", folder)):
+                elif has_part(manifest, "hooks") and (
+                    skills := locating.installed_parts(manifest, "instructions", folder)
+                ):
                     message = f"{manifest.title} has gitbus's instructions but no hooks."
                     found += [finding("stale_install", message, _again(manifest, skill)) for skill in skills]
     return Installed(manifests, list({problem["message"]: problem for problem in found}.values()), unseen)
@@ -71,7 +70,7 @@ def of_session(manifest: Manifest, directory: Path) -> list[Finding]:
     """What keeps mail or tools from an agent that works in `directory`."""
     found: list[Finding] = []
     with switches.noting_errors(found):
-        if hooks := holders(manifest, "hooks", directory):
+        if hooks := installed_parts(manifest, "hooks", directory):
             found += [*_of_hooks(manifest, hooks, directory), *switches.findings(manifest, directory)]
             found += trust.awaited(manifest, directory)
         else:
@@ -90,21 +89,21 @@ def installed_scopes(manifest: Manifest, project: Path) -> list[str]:
     scopes = set()
     for scope, folder in [*(("project", folder) for folder in projects), ("user", project)]:
         try:
-            scopes |= {held.scope for kind in kinds for held in held_in(Plan(manifest, scope, folder), kind)}
+            scopes |= {held.scope for kind in kinds for held in parts_in(Plan(manifest, scope, folder), kind)}
         except Error:
             continue
     return sorted(scopes | ({PACKAGE} if packages.enabled(manifest, project) else set()))
 
 
-def _of_hooks(manifest: Manifest, hooks: list[Holder], directory: Path) -> list[Finding]:
+def _of_hooks(manifest: Manifest, hooks: list[InstalledPart], directory: Path) -> list[Finding]:
     found = [problem for held in hooks if held.scope != PACKAGE for problem in _of_install(manifest, held, directory)]
     found += [problem for held in hooks if held.scope == PACKAGE for problem in _of_package(manifest, held, directory)]
-    if not found and has_part(manifest, "mcp") and not holders(manifest, "mcp", directory):
+    if not found and has_part(manifest, "mcp") and not installed_parts(manifest, "mcp", directory):
         found.append(_missing(manifest, "mcp", directory))
     return found
 
 
-def _of_install(manifest: Manifest, hooks: Holder, directory: Path) -> Iterator[Finding]:
+def _of_install(manifest: Manifest, hooks: InstalledPart, directory: Path) -> Iterator[Finding]:
     again = _again(manifest, hooks)
     command = hooks.edit.hook_commands(hooks.text)[0]
     launch = Launch.of(command)
@@ -119,7 +118,7 @@ def _of_install(manifest: Manifest, hooks: Holder, directory: Path) -> Iterator[
         yield fault
 
 
-def _of_package(manifest: Manifest, hooks: Holder, directory: Path) -> Iterator[Finding]:
+def _of_package(manifest: Manifest, hooks: InstalledPart, directory: Path) -> Iterator[Finding]:
     package, launch = packages.installed(manifest, directory), PackageLaunch()
     assert package
     name = f"gitbus's {package.layout.noun} for {manifest.title}"
@@ -149,7 +148,7 @@ def _missing(manifest: Manifest, kind: str, directory: Path) -> Finding:
     return finding(code, message, _install(manifest, scope, directory))
 
 
-def _again(manifest: Manifest, held: Holder) -> str:
+def _again(manifest: Manifest, held: InstalledPart) -> str:
     return _install(manifest, held.scope, held.project)
 
 

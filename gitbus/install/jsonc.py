@@ -41,9 +41,7 @@ def put(text: str, key: Key, value: Any) -> str:
     for depth, name in enumerate(key):
         items, closing = _items(plain, opening)
         if not (item := _named(items, name)):
-            for inner in reversed(key[depth + 1 :]):
-                value = [value] if isinstance(inner, int) else {inner: value}
-            return _append(text, plain, opening, items, closing, name, value)
+            return _append(text, plain, opening, items, closing, name, nested(key[depth + 1 :], value))
         opening = item.value
     assert item
     return text[: item.value] + _render(text, value, _margin(text, item.start)) + text[item.end :]
@@ -77,6 +75,13 @@ def remove(text: str, key: Key) -> str:
         shorter = text[:start] + text[end:comma] + text[comma + 1 :]
     inside = shorter[opening + 1 : closing - len(text) + len(shorter)]
     return shorter if inside.strip() else remove(shorter, key[:-1])
+
+
+def nested(key: Key, value: Any) -> Any:
+    """Return `value` inside the containers that a key leads through: a list for an index, an object for a name."""
+    for name in reversed(key):
+        value = [value] if isinstance(name, int) else {name: value}
+    return value
 
 
 def _append(text: str, plain: str, opening: int, items: list[_Item], closing: int, name: str | int, value: Any) -> str:

@@ -14,7 +14,7 @@ from gitbus_registry.runtimes.switches import ENVIRONMENT
 
 from . import jsonc
 from .files import File, blaming
-from .presence import folders_down_to, top_and_main
+from .locating import folders_down_to, top_and_main
 
 
 @dataclass(frozen=True)

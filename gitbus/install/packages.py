@@ -13,33 +13,35 @@ from gitbus_registry.runtimes.install import Place
 from gitbus_registry.runtimes.package import Package
 from gitbus_registry.runtimes.switches import PACKAGE
 
-from . import layers, presence
+from . import layers, locating
+from .locating import InstalledPart
 from .packaging import package_of, parts
-from .presence import Holder
 
 
-class Installed(NamedTuple):
+class InstalledPackage(NamedTuple):
     layout: Package
     is_enabled: bool
-    holders: list[Holder]
+    parts: list[InstalledPart]
 
 
-def installed(manifest: Manifest, directory: Path) -> Installed | None:
+def installed(manifest: Manifest, directory: Path) -> InstalledPackage | None:
     """The package as a session that starts in `directory` finds it. A file that cannot be parsed is `bad_config`."""
     if not (layout := package_of(manifest)):
         return None
     for folder in (folder for place in layout.found_at for folder in _folders(place, directory)):
         places = parts(manifest, layout, folder)
-        if held := [Holder(PACKAGE, folder, file.path, file.original, edit) for file, edit in places if file.original]:
-            return Installed(layout, _is_enabled(layout, directory), held)
+        if held := [
+            InstalledPart(PACKAGE, folder, file.path, file.original, edit) for file, edit in places if file.original
+        ]:
+            return InstalledPackage(layout, _is_enabled(layout, directory), held)
     return None
 
 
-def holders(manifest: Manifest, kind: str, directory: Path) -> list[Holder]:
+def installed_parts(manifest: Manifest, kind: str, directory: Path) -> list[InstalledPart]:
     """Where a session finds gitbus's hooks, MCP server or instructions: in its settings, and in an enabled package."""
     found = installed(manifest, directory)
-    packaged = [held for held in found.holders if held.edit.part.kind == kind] if found and found.is_enabled else []
-    return [*presence.holders(manifest, kind, directory), *packaged]
+    packaged = [held for held in found.parts if held.edit.part.kind == kind] if found and found.is_enabled else []
+    return [*locating.installed_parts(manifest, kind, directory), *packaged]
 
 
 def enabled(manifest: Manifest, directory: Path) -> Package | None:

@@ -17,10 +17,10 @@ from gitbus_registry.runtimes import Manifest, package
 from gitbus_registry.runtimes.dialect import filled
 from gitbus_registry.runtimes.package import Package
 
-from . import Plan
 from .edits import Edit
 from .files import File
 from .launch import HOOK, Launch
+from .plan import Plan
 
 FOLDER = "packages"
 _DESCRIPTION = (

@@ -15,21 +15,21 @@ from gitbus.version import __version__
 from gitbus_registry import PROJECT_VARIABLE
 
 from .launch import HOOK, Launch, own_programs
-from .presence import Holder, top_and_main
+from .locating import InstalledPart, top_and_main
 
 _LIMIT_S = 30
 
 
-def fault(hooks: Holder, command: str, directory: Path, again: str) -> Finding | None:
+def fault(hooks: InstalledPart, command: str, directory: Path, again: str) -> Finding | None:
     """Why the command would not reach this bus from `directory`. `again` says how to install it afresh."""
     home, launch = Home(), Launch.of(command)
-    if not launch.home and (astray := _astray(directory, home)):
-        return astray
+    if not launch.home and (wrong_bus := _wrong_bus(directory, home)):
+        return wrong_bus
     found = _fault(hooks.scope, launch, command, directory, home)
     return found and finding(found[0], f"The hook in {hooks.path} {found[1]}.", again)
 
 
-def _astray(directory: Path, home: Home) -> Finding | None:
+def _wrong_bus(directory: Path, home: Home) -> Finding | None:
     """Found without running the hook, which would start the other bus's committer."""
     try:
         reached = Home(directory=str(directory)).path

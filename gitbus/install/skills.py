@@ -22,7 +22,7 @@ from gitbus_registry import runtimes
 from gitbus_registry.runtimes import Manifest
 from gitbus_registry.runtimes.install import SCOPES
 
-from . import manifest_of
+from .plan import manifest_of
 
 
 class Target(NamedTuple):

@@ -13,8 +13,8 @@ from gitbus_registry.runtimes.switches import PACKAGE, Rule
 
 from . import layers, trust
 from .layers import Layer, shown, words
-from .packages import holders
-from .presence import top_and_main
+from .locating import top_and_main
+from .packages import installed_parts
 
 _STOPPED = {"hooks": "does not run gitbus's hooks", "mcp": "withholds gitbus's MCP tools"}
 
@@ -53,7 +53,7 @@ def _is_bypassed(manifest: Manifest, rule: Rule, directory: Path) -> bool:
     """Whether the session also finds that part of gitbus where the setting does not reach."""
     if not (rule.scope or rule.spares_package):
         return False
-    scopes = {held.scope for held in holders(manifest, rule.stops, directory)}
+    scopes = {held.scope for held in installed_parts(manifest, rule.stops, directory)}
     if rule.scope == PACKAGE:
         return scopes != {PACKAGE}
     return bool(scopes - {rule.scope}) if rule.scope else PACKAGE in scopes

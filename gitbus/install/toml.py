@@ -13,6 +13,8 @@ from typing import Any
 
 import tomlkit
 
+from .jsonc import nested
+
 # A table's lines from its header to its last value, with one blank line before them.
 _TABLE = re.compile(
     r"(?:^\n)?(?P<header>^[ \t]*\[.*\n?)(?:(?:[ \t]*(?:#.*)?\n)*+[ \t]*[^\s\[#].*\n?)*", flags=re.MULTILINE
@@ -21,8 +23,8 @@ _TABLE = re.compile(
 
 def put(text: str, key: Sequence[Any], value: Any) -> str:
     """Set a value, creating the tables above it. The index just past an array's end appends."""
-    wanted, nested = _set(tomllib.loads(text), key, value), _nested(key, value)
-    appended = [text + ("\n" if text else "") + tomlkit.dumps(nested)] if isinstance(value, dict) else []
+    wanted = _set(tomllib.loads(text), key, value)
+    appended = [text + ("\n" if text else "") + tomlkit.dumps(nested(key, value))] if isinstance(value, dict) else []
     below_header: Iterable[str] = ()
     if isinstance(key[-1], str) and not isinstance(value, dict):
         line, ends = tomlkit.dumps({key[-1]: value}), (table.end("header") for table in _tables(text, key[:-1]))
@@ -59,20 +61,14 @@ def _tables(text: str, key: Sequence[Any]) -> list[re.Match[str]]:
     return [table for table in _TABLE.finditer(text) if re.match(rf"\s*\[+\s*{names}\s*[].]", table["header"])]
 
 
-def _nested(key: Sequence[Any], value: Any) -> Any:
-    for name in reversed(key):
-        value = [value] if isinstance(name, int) else {name: value}
-    return value
-
-
 def _set(container: Any, key: Sequence[Any], value: Any) -> Any:
     name, *rest = key
     if isinstance(name, int) and name == len(container):
-        container.append(_nested(rest, value))
+        container.append(nested(rest, value))
     elif rest and (isinstance(name, int) or name in container):
         _set(container[name], rest, value)
     else:
-        container[name] = _nested(rest, value)
+        container[name] = nested(rest, value)
     return container
 
 

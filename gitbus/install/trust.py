@@ -13,7 +13,7 @@ from gitbus_registry.runtimes import Manifest
 from gitbus_registry.runtimes.install import Place
 from gitbus_registry.runtimes.switches import FolderTrust, Setting
 
-from . import layers, presence
+from . import layers, locating
 from .hooks import GroupsOfHooks
 
 
@@ -23,7 +23,7 @@ def of_folder(manifest: Manifest, directory: Path) -> bool | None:
     if not folders or any(_holds(setting, directory) for setting in manifest.switches.waived):
         return True
     answers = dict(_answers(folders, directory))
-    asked = directory.parents if folders.covers_below else presence.top_and_main(directory)
+    asked = directory.parents if folders.covers_below else locating.top_and_main(directory)
     return next((answers[folder] for folder in (directory, *asked) if folder in answers), None)
 
 
@@ -61,8 +61,8 @@ def _events(hooks: list[tuple[Path, str]]) -> str:
 
 def _needs_folder(manifest: Manifest, directory: Path) -> bool:
     """Most runtimes load the user's own hooks and servers in any folder."""
-    held = [presence.holders(manifest, kind, directory) for kind in ("hooks", "mcp")]
-    only_the_projects = any({holder.scope for holder in holders} == {"project"} for holders in held)
+    held = [locating.installed_parts(manifest, kind, directory) for kind in ("hooks", "mcp")]
+    only_the_projects = any({installed.scope for installed in parts} == {"project"} for parts in held)
     return only_the_projects or bool(manifest.switches.folders and manifest.switches.folders.binds_user)
 
 
@@ -97,13 +97,17 @@ def _hooks(manifest: Manifest, directory: Path) -> Iterator[tuple[Path, str, dic
     if not (trust := manifest.switches.hooks):
         return
     recorded = _recorded(trust.place, directory)
-    for holder in presence.holders(manifest, "hooks", directory):
-        for event, key, handler in holder.edit.ours(holder.text) if isinstance(holder.edit, GroupsOfHooks) else ():
+    for installed in locating.installed_parts(manifest, "hooks", directory):
+        for event, key, handler in (
+            installed.edit.ours(installed.text) if isinstance(installed.edit, GroupsOfHooks) else ()
+        ):
             label, number, position = re.sub(r"(?<=.)(?=[A-Z])", "_", event).lower(), key[-3], key[-1]
-            state = recorded.get(f"{holder.path}:{label}:{number}:{position}") if isinstance(recorded, dict) else None
+            state = (
+                recorded.get(f"{installed.path}:{label}:{number}:{position}") if isinstance(recorded, dict) else None
+            )
             defaults = trust.defaults_at_end if manifest.hooks.events.get(event) == "end" else trust.defaults
-            digest = _hash(label, holder.edit.mapping(holder.text)[event][number], {**defaults, **handler})
-            yield holder.path, event, state if isinstance(state, dict) else {}, digest
+            digest = _hash(label, installed.edit.mapping(installed.text)[event][number], {**defaults, **handler})
+            yield installed.path, event, state if isinstance(state, dict) else {}, digest
 
 
 def _hash(label: str, group: dict[str, Any], handler: Mapping[str, Any]) -> str:

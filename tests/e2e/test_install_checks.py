@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from gitbus.install.checks import findings
+from gitbus.install.checks import installed
 from gitbus.install.launch import Launch, own_programs
 from support.harness import git
 from support.installing import RUNTIMES, install, project, write  # noqa: F401
@@ -20,6 +20,10 @@ from support.network import script
 def bus(solo, monkeypatch):
     monkeypatch.setenv("GITBUS_HOME", str(solo.home))
     return solo
+
+
+def findings(directory):
+    return installed(directory).findings
 
 
 def only(directory):

@@ -112,7 +112,7 @@ def test_geminis_nearest_trusted_folder_decides(scratch, project):
 )
 def test_a_wrong_rule_names_its_manifest(scratch, project, rule):
     path = write(scratch / "home/.config/gitbus/runtimes/claude-code.yaml", f"switches: {{rules: [{rule}]}}")
-    [finding] = checks.findings(project)
+    [finding] = checks.installed(project).findings
     assert finding["code"] == "bad_manifest" and str(path) in finding["message"]
 
 

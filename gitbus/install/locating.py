@@ -7,13 +7,13 @@ from gitbus import projects
 from gitbus.api.errors import Error
 from gitbus_registry.runtimes import Manifest
 
-from . import Plan
 from .edits import Edit
 from .files import blaming
+from .plan import Plan
 
 
 @dataclass(frozen=True)
-class Holder:
+class InstalledPart:
     """A file with one part of gitbus in it."""
 
     scope: str
@@ -23,24 +23,24 @@ class Holder:
     edit: Edit
 
 
-def holders(manifest: Manifest, kind: str, directory: Path) -> list[Holder]:
+def installed_parts(manifest: Manifest, kind: str, directory: Path) -> list[InstalledPart]:
     """Where a session finds gitbus's hooks, MCP server or instructions."""
     folders = folders_down_to(directory) if kind in manifest.switches.read_above else [directory]
     # In the home directory, a project's settings are the user's.
     scopes = [*(("project", folder) for folder in folders if folder != Path.home()), ("user", directory)]
-    found = [holder for scope, folder in scopes for holder in held_in(Plan(manifest, scope, folder), kind)]
-    return list({holder.path: holder for holder in found if _is_read(holder)}.values())
+    found = [installed for scope, folder in scopes for installed in parts_in(Plan(manifest, scope, folder), kind)]
+    return list({installed.path: installed for installed in found if _is_read(installed)}.values())
 
 
-def _is_read(holder: Holder) -> bool:
+def _is_read(installed: InstalledPart) -> bool:
     """A runtime turns to the main checkout's folder of settings only from a worktree that has such a folder too."""
-    part = holder.edit.part
-    if holder.scope != "project" or not part.in_main_checkout:
+    part = installed.edit.part
+    if installed.scope != "project" or not part.in_main_checkout:
         return True
-    return any(place.path(holder.project).parent.is_dir() for place in part.places["project"])
+    return any(place.path(installed.project).parent.is_dir() for place in part.places["project"])
 
 
-def held_in(plan: Plan, kind: str) -> list[Holder]:
+def parts_in(plan: Plan, kind: str) -> list[InstalledPart]:
     found = []
     for part in plan.manifest.install.parts:
         try:
@@ -51,7 +51,7 @@ def held_in(plan: Plan, kind: str) -> list[Holder]:
             if file.original and "gitbus" in file.original:
                 with blaming(file.path):
                     if _has_ours(edit, file.original):
-                        found.append(Holder(plan.scope, plan.project, file.path, file.original, edit))
+                        found.append(InstalledPart(plan.scope, plan.project, file.path, file.original, edit))
     return found
 
 

@@ -17,7 +17,7 @@ from .files import File, blaming, nearest_directory
 _ONLY_SCHEMA = re.compile(r'\A\s*\{\s*"\$schema":\s*"[^"]*",?\s*\}\s*\Z')
 
 
-class Note:
+class UndoNote:
     """The note about one of the user's files. `file` is where it is kept."""
 
     def __init__(self, subject: File) -> None:
