@@ -53,7 +53,8 @@ class Attempt:
             self.tidy()
             return Result.of(job, Ending("git_failed", f"finished, but its work could not be bundled: {error}"))
         job.remarks.append(f"The work is on the branch {worktree.branch}, at {commit}.")
-        job.remarks += ["The task changed no tracked file."] * worktree.is_unchanged
+        if worktree.is_unchanged:
+            job.remarks.append("The task changed no tracked file.")
         if obstacle:
             job.remarks.append(f"It stays on {self._machine}, with no bundle, since {obstacle}.")
         else:
@@ -70,9 +71,8 @@ class Attempt:
             return
         with suppress(Refused):
             if worktree.remove():
-                job.remarks += [
-                    f"What was done is on the branch {worktree.branch}, on {self._machine}."
-                ] * mention_branch
+                if mention_branch:
+                    job.remarks.append(f"What was done is on the branch {worktree.branch}, on {self._machine}.")
                 return
         if ignored := worktree.ignored:
             job.remarks.append(f"Git ignores these, so no commit has them: {brief(', '.join(ignored))}")
@@ -119,21 +119,21 @@ class Attempt:
             ending = runner.run(job, asker, timeout_s, spent_s, self._interruption)
             if job.prompted:
                 self._report_usage(f"{job.claim} {number}", since)
-            if ending.stop_reason != FINISHED or not job.answer.strip():
+            if ending.stop_reason != FINISHED or not job.answer.strip():  # case 1
                 return ending
-            if prompt.reports_failure(job.answer):
+            if prompt.reports_failure(job.answer):  # case 2
                 return Ending("gave_up", "said that it could not do the task.")
-            if job.denials and not job.settings.verify:
+            if job.denials and not job.settings.verify:  # case 3
                 return Ending("denied")
             if self._worktree:
                 self._worktree.save()
-            if not job.settings.verify:
+            if not job.settings.verify:  # case 4
                 return ending
             if interruption := self._verify(job.settings.verify, started + timeout_s - time.monotonic()):
                 return interruption
-            if job.is_verified:
+            if job.is_verified:  # case 5
                 return ending
-            job.news = f"Check {number} failed"
+            job.news = f"Check {number} failed"  # case 6
             job.emit("unverified", job.news, number=number)
         problem = f"did not pass verify in {number} run(s). The last check ended:\n{job.failed_check}"
         return Ending("verify_failed", problem)

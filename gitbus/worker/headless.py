@@ -13,9 +13,8 @@ from .job import Job, brief
 def read_output(job: Job, stdout: bytes, stderr: bytes) -> None:
     job.answer, traits = stdout.decode(errors="replace"), job.program.manifest.headless_output
     if traits.format == "result-json":
-        with suppress(
-            ValueError, TypeError, KeyError, AttributeError
-        ):  # a user's own `headless` command may print plain text
+        # A user's own `headless` command may print plain text.
+        with suppress(ValueError, TypeError, KeyError, AttributeError):
             _read_result(job, json.loads(stdout))
     for found in re.finditer(traits.denied, stderr.decode(errors="replace"), re.MULTILINE) if traits.denied else ():
         job.deny("headless", brief(next(filter(None, found.groups()), found[0])))

@@ -49,14 +49,15 @@ class Job:
     program: Program
     settings: Settings
     emit: Emit
+    # `Attempt` sets these. It also moves `directory` and $PWD to the worktree, if there is one.
     branch: str | None = None  # if it runs in a worktree of its own
     files: list[str] = field(default_factory=list)  # its attachments, once saved
     failed_check: str = ""  # what `verify` printed after the last run
     is_verified: bool = False
-    news: str = ""  # the latest thing worth a progress message
-    denials: list[str] = field(default_factory=list)
     remarks: list[str] = field(default_factory=list)  # the worker's own lines under the result
-    # These are of the latest run.
+    news: str = ""  # the latest thing worth a progress message. Any step may set it, and `ClaimKeeper` sends it.
+    denials: list[str] = field(default_factory=list)  # added by `deny`
+    # These describe the latest run. `runner` sets them, itself or through `conversation` or `headless`.
     prompted: bool = False
     answer: str = ""
     stderr: str = ""

@@ -10,7 +10,7 @@ from gitbus.client.library import Client
 from gitbus.store.clock import uptime
 
 from .job import Job
-from .link import will_pass
+from .link import is_transient
 
 _PROGRESS_GAP_S = 30.0  # each report is a commit
 _RENEWALS_PER_TERM = 3  # so that one can fail
@@ -18,7 +18,7 @@ _WATCH_S = 1.0  # how soon news is noticed
 _RETRY_S = 5.0  # after a renewal has failed
 
 
-class Keeper:
+class ClaimKeeper:
     def __init__(self, job: Job, home: str, ttl_s: float) -> None:
         self.lost = False
         self._job = job
@@ -31,7 +31,7 @@ class Keeper:
         self._over = threading.Event()
         self._writing = threading.Lock()
         self._reporting = threading.Lock()
-        self._is_hushed = False
+        self._has_stopped_reporting = False
 
     def __enter__(self) -> Self:
         threading.Thread(target=self._keep, daemon=True).start()
@@ -40,12 +40,12 @@ class Keeper:
     def __exit__(self, *_: object) -> None:
         self._over.set()
 
-    def hush(self) -> None:
+    def stop_reporting(self) -> None:
         """No progress follows this, so the ending has the last word. Renewals go on."""
         with self._reporting:
-            self._is_hushed = True
+            self._has_stopped_reporting = True
 
-    def settle(self) -> None:
+    def wait_for_renewal(self) -> None:
         """After the exit: wait until no renewal is on its way."""
         with self._writing:
             pass
@@ -61,7 +61,7 @@ class Keeper:
                             self._note_activity()
                             self._renew()
                 except Error as error:
-                    self.lost = not will_pass(error)
+                    self.lost = not is_transient(error)
                     if not self.lost and error.code != self._trouble:
                         self._job.emit("retrying", f"{error.code}: {error.message}", code=error.code)
                     self._trouble = error.code
@@ -82,7 +82,7 @@ class Keeper:
     def _report(self) -> None:
         with self._reporting:
             news = self._job.news
-            if self._is_hushed or news == self._reported or uptime() < self._report_at:
+            if self._has_stopped_reporting or news == self._reported or uptime() < self._report_at:
                 return
             self._report_at, self._reported = uptime() + _PROGRESS_GAP_S, news
             with suppress(Error):  # such as for a secret in a command line. The work matters more.

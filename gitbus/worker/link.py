@@ -12,7 +12,7 @@ from .job import Emit
 
 T = TypeVar("T")
 # A person can mend the last two while the worker waits.
-_PASSING = ("remote_unreachable", "rate_limited", "ledger_forked", "bad_document")
+_TRANSIENT = ("remote_unreachable", "rate_limited", "ledger_forked", "bad_document")
 _FIRST_PAUSE_S = 0.5
 _LONGEST_PAUSE_S = 15.0
 
@@ -21,8 +21,8 @@ class Stopped(Exception):
     """The worker was told to stop while it waited."""
 
 
-def will_pass(error: Error) -> bool:
-    return isinstance(error, NotStored) or error.code in _PASSING
+def is_transient(error: Error) -> bool:
+    return isinstance(error, NotStored) or error.code in _TRANSIENT
 
 
 class Link:
@@ -32,15 +32,15 @@ class Link:
         self._emit = emit
 
     def call(self, request: Request[T]) -> T:
-        return self.patiently(lambda: self.client.request(request))
+        return self.retrying(lambda: self.client.request(request))
 
-    def patiently(self, attempt: Callable[[], T]) -> T:
+    def retrying(self, attempt: Callable[[], T]) -> T:
         pause_s, told = _FIRST_PAUSE_S, None
         while True:
             try:
                 return attempt()
             except Error as error:
-                if not will_pass(error):
+                if not is_transient(error):
                     raise
                 if error.code != told:
                     self._emit("retrying", f"{error.code}: {error.message}", code=error.code)

@@ -19,7 +19,7 @@ from gitbus_registry import runtimes
 from gitbus_registry.names import BY_INVITE, UNNAMED_INVITE
 
 from . import project
-from .holding import Holder
+from .executor import TaskExecutor
 from .job import Emit, Options
 from .link import Link, Stopped
 from .settings import Program, Settings
@@ -50,7 +50,9 @@ class Worker:
         if options.worktree:
             project.open_project(self._directory)
         self._settings = self._read_settings()
-        self._holder = Holder(self._name, self._machine, self._directory, self._home, self._usual, options, stop, emit)
+        self._executor = TaskExecutor(
+            self._name, self._machine, self._directory, self._home, self._usual, options, stop, emit
+        )
         self._running: set[Future[str]] = set()
         self._is_paused = False
         self._is_busy: bool | None = None
@@ -75,17 +77,17 @@ class Worker:
         return None
 
     def _serve(self, threads: ThreadPoolExecutor) -> str:
-        self._holder.results(self._link).report_leftovers()
+        self._executor.results(self._link).report_leftovers()
         while True:
             task = self._next_task()
-            self._running.add(running := threads.submit(self._holder.see_through, task, self._settings))
-            self._take_stock()
+            self._running.add(running := threads.submit(self._executor.execute, task, self._settings))
+            self._collect_finished()
             if self._options.once:
                 return running.result()
             if len(self._running) == self._options.jobs:
                 wait(self._running, return_when=FIRST_COMPLETED)
 
-    def _take_stock(self) -> None:
+    def _collect_finished(self) -> None:
         """Forget the tasks that have ended, raising what any of them raised, and tell the roster if any is left."""
         for ended in [running for running in self._running if running.done()]:
             self._running.remove(ended)
@@ -100,10 +102,10 @@ class Worker:
     def _next_task(self) -> TaskView:
         link, key, wait_s = self._link, new_key(), 0.0
         while not self._stop.is_set():
-            self._take_stock()
+            self._collect_finished()
             able = [name for name in runtimes.names() if self._can_run(name)]
-            free = link.patiently(partial(link.client.task_wait, wait_s, senders=self._settings.senders, runtimes=able))
-            self._settings = link.patiently(self._read_settings)
+            free = link.retrying(partial(link.client.task_wait, wait_s, senders=self._settings.senders, runtimes=able))
+            self._settings = link.retrying(self._read_settings)
             if self._is_over_budget():
                 self._stop.wait(_LOOK_S)
                 continue
@@ -111,8 +113,8 @@ class Worker:
                 if free and not self._stop.is_set():
                     claim = TaskClaim(ttl=self._options.ttl_s, senders=self._settings.senders, runtimes=able)
                     return link.call(claim.replace(key=CHECKED_CLAIM + key))
-                if doomed := self._explain_the_rest(able):
-                    return link.call(TaskClaim(id=doomed, senders=self._settings.senders))
+                if unrunnable := self._report_skipped(able):
+                    return link.call(TaskClaim(id=unrunnable, senders=self._settings.senders))
             except Refused as error:
                 if error.code not in ("none_free", "taken", "finished", "blocked"):
                     raise
@@ -134,27 +136,27 @@ class Worker:
         except Refused:
             return False
 
-    def _explain_the_rest(self, able: list[str]) -> str | None:
+    def _report_skipped(self, able: list[str]) -> str | None:
         """Says why ready tasks are left. Returns one that is for this agent alone and cannot be run, to be failed."""
         waiting = [t for t in self._link.call(TaskList(ready=True, mine=True)) if t["id"] not in self._skipped]
         machines = {agent["name"]: agent["machine"] for agent in self._link.call(Agents())} if waiting else {}
         for task in waiting:
             sender, is_direct = task["from"], task["channel"] == f"inbox/{self._name}"
             is_vouched_for = self._settings.accepts_invite(task["invite"])
-            if task["body"] is None:
+            if task["body"] is None:  # case 1
                 self._skip(task, "It is sealed, and this machine cannot open it. Its sender can submit it anew.")
-            elif not is_vouched_for and sender not in machines:
+            elif not is_vouched_for and sender not in machines:  # case 2
                 self._skip(task, f"Its sender, {sender}, has been retired. A human can cancel it.")
-            elif not is_vouched_for and not self._settings.accepts(sender, machines[sender]):
+            elif not is_vouched_for and not self._settings.accepts(sender, machines[sender]):  # case 3
                 address = f"{sender}@{machines[sender]}"
                 pattern = address if task["invite"] in (None, UNNAMED_INVITE) else f"{BY_INVITE}{task['invite']}"
                 remedy = f'To accept them, add "- {pattern}" under agents.{self._name}.worker.senders in'
                 self._skip(task, f"{address} is not an accepted sender. {remedy} {self._home.config}")
                 self._tell(task, is_direct, f"takes no tasks from {address}. {remedy} config.yaml there.")
-            elif task["runtime"] and task["runtime"] not in able:
+            elif task["runtime"] and task["runtime"] not in able:  # case 4
                 if is_direct:
                     return task["id"]
-                if sender != self._name:  # its own are listed too, whoever they are for
+                if sender != self._name:  # the list also has the tasks that this agent gave to others
                     self._skip(task, f"It needs the runtime {task['runtime']}, which is not installed here.")
                     self._tell(task, is_direct, f"cannot run {task['runtime']}, which is not installed there.")
         return None

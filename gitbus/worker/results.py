@@ -18,9 +18,9 @@ from .link import Link, Stopped
 
 _MOST_DENIALS = 10
 _EXCERPT_BYTES = 8000
-_OWN = "the runtime's own settings"
+_RUNTIME_SETTINGS = "the runtime's own settings"
 _UNSAVED = "The result is lost, since it could not be saved."
-_UNFIT = ("too_large", "secret")  # refusals that a shorter body may escape
+_BODY_REFUSALS = ("too_large", "secret")  # refusals that a shorter body may escape
 
 
 @dataclass(frozen=True)
@@ -43,7 +43,9 @@ class Result:
         remarks = list(dict.fromkeys(job.denials))[:_MOST_DENIALS]
         if remarks:
             setting = f"agents.{job.agent}.worker.permissions in config.yaml"
-            remarks.append(f"The worker's machine decides that, with {setting if job.program.mode == 'acp' else _OWN}.")
+            remarks.append(
+                f"The worker's machine decides that, with {setting if job.program.mode == 'acp' else _RUNTIME_SETTINGS}."
+            )
         if ending.stop_reason == "denied":
             remarks.append("So the task has failed: nothing shows that it was done without that.")
         elif not done:
@@ -102,10 +104,8 @@ class Results:
 
     def _send_bundle(self, result: Result) -> str:
         """Put the code in the task's thread, and return that message's id."""
-        said, path = (
-            f"The code of {result.branch}, as a git bundle.",
-            self.path_for(result.task, result.claim, "bundle"),
-        )
+        said = f"The code of {result.branch}, as a git bundle."
+        path = self.path_for(result.task, result.claim, "bundle")
         note = TaskProgress(
             id=result.task, claim=result.claim, key=f"code {result.claim}", body=said, attach=[str(path)]
         )
@@ -125,15 +125,15 @@ class Results:
             ending = ending.replace(
                 branch=result.branch, commit=result.commit, root=result.root, bundle=bundle, by_worker=True
             )
-        for body in self._ever_shorter(result):
+        for body in self._bodies_to_try(result):
             try:
                 return self._link.call(ending.replace(body=body))
             except Refused as error:
-                if error.code not in _UNFIT:
+                if error.code not in _BODY_REFUSALS:
                     raise
         return self._link.call(ending)
 
-    def _ever_shorter(self, result: Result) -> Iterator[str]:
+    def _bodies_to_try(self, result: Result) -> Iterator[str]:
         yield result.text
         data, most = result.text.encode(), self._link.call(PolicyShow())["max-body"]
         if path := self._save(result, "txt", result.text):

@@ -17,7 +17,7 @@ from .job import FINISHED, Ending, Interruption, Job, tail
 
 _START_S = 120.0  # to open a session, which may include downloading an adapter
 _CANCEL_S = 5.0  # to end a turn when asked to
-_LAST_WORDS_S = 1.0  # for what is already in a pipe
+_DRAIN_S = 1.0  # for what is already in a pipe
 _EXIT_S = 5.0  # between a program closing its output and its exit status, on a busy machine
 _TICK_S = 0.05
 _STDERR_BYTES = 2000  # that a failure quotes
@@ -35,9 +35,9 @@ def run(job: Job, asker: Asker, timeout_s: float, spent_s: float, interruption: 
         elapsed = time.monotonic() - started()
         if not job.prompted and elapsed > (start_s := min(_START_S, timeout_s)):
             return Ending("timeout", f"did not open a session in {start_s:g} s.")
-        return (
-            Ending("timeout", f"timed out after {timeout_s:g} s.") if spent_s + elapsed > timeout_s else interruption()
-        )
+        if spent_s + elapsed > timeout_s:
+            return Ending("timeout", f"timed out after {timeout_s:g} s.")
+        return interruption()
 
     # Files, not pipes, which something left in the background could hold open.
     try:
@@ -65,14 +65,14 @@ async def _acp(asker: Asker, job: Job, stderr: IO[bytes], reason_to_stop: Interr
                             await turn
                 return ending
             with suppress(OSError):
-                return await asyncio.wait_for(turn, _LAST_WORDS_S)
+                return await asyncio.wait_for(turn, _DRAIN_S)
             with suppress(TimeoutError):
                 await asyncio.wait_for(process.wait(), _EXIT_S)
             return _crash(process)
         finally:
             turn.cancel()
             with suppress(OSError):
-                await asyncio.wait_for(conversation.close(), _LAST_WORDS_S)
+                await asyncio.wait_for(conversation.close(), _DRAIN_S)
 
 
 async def _headless(job: Job, stderr: IO[bytes], reason_to_stop: Interruption) -> Ending:
@@ -119,7 +119,7 @@ async def _started(job: Job, stdout: int | IO[bytes], stderr: IO[bytes]) -> Asyn
         guard.stdin.close()
         await guard.wait()
     with suppress(TimeoutError):
-        await asyncio.wait_for(process.wait(), _LAST_WORDS_S)
+        await asyncio.wait_for(process.wait(), _DRAIN_S)
 
 
 def _crash(process: Process) -> Ending:

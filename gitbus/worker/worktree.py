@@ -21,7 +21,7 @@ _DISPOSABLE = re.compile(rf"(^|/)({SAVED_MAIL}|__pycache__|node_modules|\.venv|\
 _changing = threading.Lock()
 
 
-def root() -> Path:
+def _worktrees_directory() -> Path:
     return Path(os.environ.get("XDG_STATE_HOME") or os.path.expanduser("~/.local/state"), "gitbus", "worktrees")
 
 
@@ -30,9 +30,11 @@ class Worktree:
         """Make it at `start`. `author` is `name@machine`. A later attempt gets another, and leaves the first alone."""
         self._project, self._task = project, task
         name = task["id"][:12]
-        if (root() / name).exists() or project.succeeds("show-ref", "--verify", f"refs/heads/gitbus/{name}"):
+        if (_worktrees_directory() / name).exists() or project.succeeds(
+            "show-ref", "--verify", f"refs/heads/gitbus/{name}"
+        ):
             name += f"-{(task['claim'] or '')[:7]}"
-        self.branch, self.path = f"gitbus/{name}", str(root() / name)
+        self.branch, self.path = f"gitbus/{name}", str(_worktrees_directory() / name)
         with _changing:
             project("worktree", "add", "--quiet", "--no-track", "-b", self.branch, self.path, start)
         # The model can rewrite the file .git there, so git is told where the real repository is.

@@ -16,7 +16,7 @@ from gitbus_notify import terminal
 
 from .attempt import Attempt
 from .job import Emit, Ending, Job, Options, brief
-from .keeper import Keeper
+from .keeper import ClaimKeeper
 from .link import Link, Stopped
 from .results import Result, Results
 from .settings import Program, Settings
@@ -28,7 +28,7 @@ _NOT_INHERITED = terminal.VARIABLES
 
 
 @dataclass(frozen=True)
-class Holder:
+class TaskExecutor:
     """What all of a worker's tasks share. Several threads may use it, each for one task."""
 
     name: str
@@ -43,7 +43,7 @@ class Holder:
     def results(self, link: Link) -> Results:
         return Results(link, self.home.file(f"results/{self.name}"), self.machine, self.emit)
 
-    def see_through(self, task: TaskView, settings: Settings) -> str:
+    def execute(self, task: TaskView, settings: Settings) -> str:
         """Return how the task ended. Raises Stopped if the worker is told to stop first."""
         with Client(self.name, self.home.path) as client:
             link, emit = Link(client, self.stop, self.emit), partial(self.emit, task=task["id"])
@@ -55,21 +55,23 @@ class Holder:
             about = {"from": task["from"], "runtime": program.runtime, "mode": program.mode}
             emit("claimed", f"from {task['from']}, for {program.runtime}: {brief(task['subject'])}", **about)
             message, environment = link.call(Show(id=task["id"])), self._environment(task)
-            return self._hold(Job(task, message, self.name, self.directory, environment, program, settings, emit), link)
+            return self._run_under_claim(
+                Job(task, message, self.name, self.directory, environment, program, settings, emit), link
+            )
 
-    def _hold(self, job: Job, link: Link) -> str:
+    def _run_under_claim(self, job: Job, link: Link) -> str:
         def interruption() -> Ending | None:
             return _LOST if keeper.lost else _STOPPED if self.stop.is_set() else None
 
-        with Keeper(job, self.home.path, self.options.ttl_s) as keeper:
+        with ClaimKeeper(job, self.home.path, self.options.ttl_s) as keeper:
             attempt, results = Attempt(job, link, self.options, self.machine, interruption), self.results(link)
             ending = attempt.run()
-            keeper.hush()
+            keeper.stop_reporting()
             if ending not in (_LOST, _STOPPED):
                 return results.report(attempt.result(ending, results))
         attempt.tidy()
         if ending == _STOPPED:
-            keeper.settle()
+            keeper.wait_for_renewal()
             _give_back(job, link.client)
             raise Stopped
         now = link.call(TaskShow(id=job.task["id"]))
