@@ -46,7 +46,7 @@ class InboxMirror(MailboxJob):
                     raise protocol.error_from(response)
                 self.stored = True
             for id in missing:
-                if id not in finished and not self.retired:
+                if id not in finished and not self._is_stopped:
                     document = json.dumps(self._document(id), indent=2).encode() + b"\n"
                     inbox.put(f"{unread[id]:015d}-{id}.json", document)
             for id in present.keys() - unread.keys():

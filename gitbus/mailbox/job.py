@@ -57,7 +57,7 @@ class MailboxJob:
         self.box = box
         self.problem: str | None = None
         self.stored = False  # it has added to the bus
-        self.retired = False
+        self._is_stopped = False
         self._paths = [os.path.join(box.path, folder) for folder in (self.watched, *self.also_scanned)]
         self._stamps: list[tuple[int, float] | None] = []
         self._lock = threading.Lock()
@@ -93,7 +93,7 @@ class MailboxJob:
 
     def attempt(self) -> float | None:
         """Work once, and note any failure as the job's problem. Returns how soon to try again."""
-        if self._may_be_going():
+        if self._worktree_may_be_removed():
             return _FIRST_RETRY_S if os.path.isdir(self._anchor) else None
         try:
             with self.open() as root:
@@ -120,6 +120,10 @@ class MailboxJob:
                 self._busy = True
                 threading.Thread(target=self._serve, name="mailbox", daemon=True).start()
 
+    def stop(self) -> None:
+        """End the job for good, after the file that it is working on."""
+        self._is_stopped = True
+
     def has_changed(self) -> bool:
         """Whether its folders may differ from the last time that this was asked."""
         stamps = [_stamp(path) or _stamp(self.box.anchor) for path in self._paths]
@@ -128,7 +132,7 @@ class MailboxJob:
         self._stamps = [] if too_fresh_to_trust else stamps
         return changed
 
-    def _may_be_going(self) -> bool:
+    def _worktree_may_be_removed(self) -> bool:
         """Whether its folder has only just vanished from a linked worktree, which git may be removing."""
         if not self._in_worktree or os.path.lexists(self._paths[0]):
             self._missing_since = None
@@ -137,7 +141,7 @@ class MailboxJob:
         return time.monotonic() - self._missing_since < _REMOVAL_S
 
     def _serve(self) -> None:
-        while not self.retired:
+        while not self._is_stopped:
             self._poked.clear()
             started = time.monotonic()
             again_s = self.attempt()

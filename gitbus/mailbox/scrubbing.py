@@ -24,7 +24,7 @@ class Scrubber:
 
     def scrub_received(self, folders: Iterable[Folder], document: Callable[[str], Json]) -> None:
         """Write the files of redacted mail anew. `document` gives the contents for an id."""
-        with self._news() as redacted:
+        with self._newly_redacted() as redacted:
             for folder in folders if redacted else ():
                 for name in folder.names():
                     if (id := _ID.search(name)) and id[0] in redacted and not _read(folder, name).get("redacted"):
@@ -32,21 +32,18 @@ class Scrubber:
 
     def scrub_sent(self, sent: Folder, sender: str) -> None:
         """Leave only the ids in the receipt of a letter that is redacted."""
-        with self._news() as redacted:
+        with self._newly_redacted() as redacted:
             for name in sent.names() if sender in redacted.values() else ():
                 receipt = _read(sent, name)
-                ids = (
-                    [id for id in map(str, receipt["ids"]) if id in redacted]
-                    if isinstance(receipt.get("ids"), list)
-                    else []
-                )
+                listed = receipt["ids"] if isinstance(receipt.get("ids"), list) else []
+                ids = [id for id in map(str, listed) if id in redacted]
                 if ids and not receipt.get("redacted"):
                     shown = contents.load(self._bus, ids[0])
                     kept = {field: receipt.get(field) for field in ("to", "id", "ids")}
                     _write(sent, name, {**kept, "body": shown.body, "redacted": shown.redacted_by})
 
     @contextlib.contextmanager
-    def _news(self) -> Iterator[dict[str, str]]:
+    def _newly_redacted(self) -> Iterator[dict[str, str]]:
         """Yield the newly redacted messages. They count as done only if the block ends well."""
         redacted = index.redactions.messages(self._bus.index)
         yield {id: sender for id, sender in redacted.items() if id not in self._scrubbed}

@@ -61,7 +61,7 @@ class MailboxService(Mailboxes):
 
     def stop(self) -> None:
         for job in self._jobs.values():
-            job.retired = True
+            job.stop()
 
     def reconsider(self) -> None:
         with self._lock:
@@ -74,7 +74,7 @@ class MailboxService(Mailboxes):
             self._jobs = {key: old.get(key) or key[0](self._backend, key[1]) for key in wanted}
             self._inboxes = {job.box.agent: job for job in self._jobs.values() if isinstance(job, InboxMirror)}
             for key in old.keys() - self._jobs.keys():
-                old[key].retired = True
+                old[key].stop()
                 if self._watcher:
                     self._watcher.forget(old[key])
             for key in self._jobs.keys() - old.keys():
@@ -82,8 +82,8 @@ class MailboxService(Mailboxes):
                     self._jobs[key].prepare(root)
                     self._jobs[key].keep_from_git(root)
                 if self._mode.running:
-                    self._attend(self._jobs[key])
-            self._publish()
+                    self._watch_and_poke(self._jobs[key])
+            self._save_list()
 
     def prepare(self, name: str, path: str) -> str:
         try:
@@ -147,7 +147,7 @@ class MailboxService(Mailboxes):
         named = (self._bus.state.agents[agent].runtime, *(b.runtime for b in self._sessions.live(agent)))
         return set(filter(None, named))
 
-    def _publish(self) -> None:
+    def _save_list(self) -> None:
         boxes = [{"agent": name_of(box.agent), "path": box.path} for kind, box in self._jobs if kind is Requests]
         if self._mode.running and (listed := json.dumps(boxes).encode()) != self._listed:
             try:
@@ -168,7 +168,7 @@ class MailboxService(Mailboxes):
             for agent in inboxes if HELD in topics else topics & inboxes.keys():
                 inboxes[agent].poke()
 
-    def _attend(self, job: MailboxJob) -> None:
+    def _watch_and_poke(self, job: MailboxJob) -> None:
         if not self._watcher:
             from .watcher import Watcher
 
@@ -195,11 +195,11 @@ class MailboxService(Mailboxes):
             started = time.thread_time()
             changed = [job for job in self._jobs.values() if job.has_changed()]
             cost_s = time.thread_time() - started
-            if self._bus_changed:  # mail may have been read by another door
+            if self._bus_changed:  # mail may have been read some other way, such as with `gitbus inbox`
                 self._bus_changed = False
                 changed += [inbox for inbox in self._inboxes.values() if inbox.has_mail]
             for job in changed if self._mode.running else ():
-                self._attend(job)
+                self._watch_and_poke(job)
         return cost_s
 
 

@@ -16,7 +16,7 @@ from gitbus.api.table import OPERATIONS
 from gitbus.api.validation import fields_of
 from gitbus.home import Home
 from gitbus.log.audit import audit
-from gitbus.mailbox.outbox import Letter
+from gitbus.mailbox.letters import Letter
 from support.harness import eventually
 from support.hooking import HOOK, Session
 from support.mailboxes import Mailbox
