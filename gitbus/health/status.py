@@ -1,28 +1,23 @@
-"""How the bus is doing on this machine, and the commands that put it right: `status`, `sync` and `reindex`."""
+"""`status`: the figures and findings that say how the bus is doing on this machine."""
 
 import os
 import time
 from collections.abc import Iterator
 
-from gitbus.api.errors import NeedsAttention
-from gitbus.api.health import BusHealth, Finding, IndexSize, Reindex, Status, StatusView, Sync, finding
+from gitbus.api.health import BusHealth, Finding, Status, StatusView, finding
 from gitbus.format.branches import REGISTRY
 from gitbus.log import contents, index, views
 from gitbus.log.bus import Bus
 from gitbus.mail import refusals
 from gitbus.mail.rates import SendRates
 from gitbus.mail.returns import Returns
-from gitbus.roster.chores import Chores
 from gitbus.sessions.bindings import Sessions
 from gitbus.sessions.mailboxes import Mailboxes
 from gitbus.sessions.presence import of_everyone
-from gitbus.sessions.reporting import PresencePublisher
-from gitbus.sync.exchange import sync_now
 from gitbus.sync.ledger_writer import LedgerWriter
 from gitbus.sync.syncer import Syncer
 from gitbus.sync.transport.failures import OtherBus, tells_of_no_room
 from gitbus.volumes import unsent
-from gitbus.volumes.retention import Retention
 from gitbus.waking.notifier import Notifier
 from gitbus_registry.entries import KeyHolder
 
@@ -188,35 +183,3 @@ def rival_findings(bus: Bus, sessions: Sessions) -> Iterator[Finding]:
 @Status.handler
 def status(request: Status, bus: Bus, sessions: Sessions, reporter: StatusReporter) -> StatusView:
     return with_sessions(reporter.report(request.clear), bus, sessions)
-
-
-@Sync.handler
-def sync(
-    request: Sync,
-    syncer: Syncer,
-    ledgers: LedgerWriter,
-    presence: PresencePublisher,
-    chores: Chores,
-    retention: Retention,
-    sessions: Sessions,
-    reporter: StatusReporter,
-) -> StatusView:
-    if syncer.remote:
-        presence.publish(now=True)
-    try:
-        sync_now(syncer, insist=True)
-    except NeedsAttention as problem:
-        if problem.code == "ledger_forked":
-            ledgers.forks.share_our_side()
-        raise
-    retention.tend_remote(now=True)
-    chores.run()
-    retention.prune()
-    return with_sessions(reporter.report(), syncer.bus, sessions)
-
-
-@Reindex.handler
-def reindex(request: Reindex, bus: Bus, syncer: Syncer) -> IndexSize:
-    syncer.reindex()
-    commits, messages = index.counts.commits_and_messages(bus.index)
-    return {"commits": commits + len(bus.registry.records), "messages": messages}

@@ -18,6 +18,7 @@ from gitbus.client.core import new_key, split_addresses
 from gitbus.format.message import EXPECTS_ANSWER
 
 from .calls import MOST_BYTES, Ctx, ToolCalls
+from .fitting import FOOTER_BYTES, excerpt, how_to_read, page
 
 Act = Literal["request", "query", "propose", "agree", "refuse", "inform", "done"]
 Count = Annotated[int, Field(ge=0)]
@@ -25,12 +26,6 @@ Count = Annotated[int, Field(ge=0)]
 LONGEST_WAIT_S = 50.0
 # No more can fit in a result.
 _MOST_MESSAGES = 50
-# Kept free for the line that says what remains.
-_FOOTER_BYTES = 300
-
-
-class Excerpt(MessageView):
-    cut: bool
 
 
 class Mail:
@@ -115,7 +110,7 @@ class Mail:
             part: MessageView = {**message, "body": message["body"] and body[offset:end]}
             more = f"Cut. Next: read_message id={plain.short(message)} offset={end}" if end < len(body) else None
             text = "\n".join([envelope.wrap(part, more or _how_to_reply(part)), f"State: {plain.state(part)}", *lines])
-            if len(text.encode()) <= MOST_BYTES or length < _FOOTER_BYTES:
+            if len(text.encode()) <= MOST_BYTES or length < FOOTER_BYTES:
                 break
             length = length * 9 // 10
         if not more and offset < len(body) and me["name"] in message["recipients"] and not message["held"]:
@@ -165,7 +160,7 @@ class Mail:
 
     def _history(self, ctx: Ctx, messages: list[MessageView], how_to_go_on: Callable[[int], str]) -> CallToolResult:
         """Strictly in order, unlike an inbox, so that `skip` can continue it."""
-        blocks, shown, room = [], [], MOST_BYTES - _FOOTER_BYTES
+        blocks, shown, room = [], [], MOST_BYTES - FOOTER_BYTES
         for message in messages:
             block = envelope.wrap(message, plain.state(message))
             if len(block.encode()) > MOST_BYTES // 2:
@@ -180,17 +175,6 @@ class Mail:
         return self._calls.result(ctx, "\n".join(blocks) or "No messages.", _listing(shown, len(messages)))
 
 
-def page(lines: list[str], skip: int, most: int = 1000) -> tuple[str, int]:
-    """As many lines as fit, and how many that is."""
-    shown, room = list[str](), MOST_BYTES - _FOOTER_BYTES
-    for line in lines[skip:]:
-        if (room := room - len(line.encode()) - 1) < 0 or len(shown) == most:
-            more = f"gitbus: there are more. Call again with skip={skip + len(shown)}"
-            return "\n".join([*shown, more]), len(shown)
-        shown.append(line)
-    return "\n".join(shown), len(shown)
-
-
 def _agent_line(agent: AgentView) -> str:
     notes: list[Any] = ["human" if agent["human"] else agent["runtime"], agent.get("presence")]
     return f"{agent['name']}@{agent['machine']}: {', '.join([*filter(None, notes), str(agent['unread'])])} unread"
@@ -198,10 +182,6 @@ def _agent_line(agent: AgentView) -> str:
 
 def _listing(shown: list[MessageView], total: int) -> Json:
     return {"messages": shown, "remaining": total - len(shown)}
-
-
-def excerpt(message: MessageView) -> Excerpt:
-    return {**message, "body": message["body"] and message["body"][:300], "attachments": [], "cut": True}
 
 
 def _how_to_reply(message: MessageView) -> str:
@@ -212,7 +192,3 @@ def _how_to_reply(message: MessageView) -> str:
     if message["act"] in EXPECTS_ANSWER:
         return f"Answer with the reply tool, id={plain.short(message)}"
     return "No reply is needed."
-
-
-def how_to_read(message: MessageView) -> str:
-    return f"Read it with read_message, id={plain.short(message)}"

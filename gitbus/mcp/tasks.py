@@ -2,7 +2,7 @@
 
 import os
 import time
-from itertools import accumulate, takewhile
+from itertools import accumulate
 from typing import Annotated, Literal
 
 from mcp_types import CallToolResult
@@ -14,7 +14,8 @@ from gitbus.api.mail import MessageView, Show
 from gitbus.client.core import new_key
 
 from .calls import MOST_BYTES, Ctx, ToolCalls
-from .mail import LONGEST_WAIT_S, Count, excerpt, how_to_read, page
+from .fitting import excerpt, how_to_read, page
+from .mail import LONGEST_WAIT_S, Count
 
 State = Literal["open", "claimed", "done", "failed", "cancelled"]
 _ENDINGS: dict[str, type[api.TaskEnding]] = {"done": api.TaskDone, "failed": api.TaskFail, "cancelled": api.TaskCancel}
@@ -50,9 +51,8 @@ class Tasks:
         """Submit a YAML list of tasks: name, to, body, optional after (names) and priority."""
         tasks = await self._calls.call(ctx, api.TaskPlan(text=plan))
         lines = [f"{task['name'][:40]}: {_line(task)} {task.get('warning', '')}".strip() for task in tasks]
-        shown = lines[
-            : len(list(takewhile(lambda size: size < MOST_BYTES - 200, accumulate(len(x.encode()) + 1 for x in lines))))
-        ]
+        ends = accumulate(len(line.encode()) + 1 for line in lines)
+        shown = [line for line, end in zip(lines, ends, strict=True) if end < MOST_BYTES - 200]
         rest = [f"gitbus: all {len(tasks)} are submitted. For the rest, call list_tasks."] * (shown != lines)
         return self._calls.result(ctx, "\n".join(shown + rest), {"tasks": list(map(_in_brief, tasks))})
 
