@@ -53,7 +53,17 @@ def solo(world):
 @pytest.fixture
 def pair(world):
     """alice on laptop, the admin, and bob on mini, with a hub between them."""
-    laptop = world.first("laptop", "alice")
+    return _two_machines(world)
+
+
+@pytest.fixture
+def encrypted_pair(world):
+    """As `pair`, on a bus that seals its mail."""
+    return _two_machines(world, "--encrypt")
+
+
+def _two_machines(world, *options):
+    laptop = world.first("laptop", "alice", options=options)
     mini = world.another("mini", "bob")
     laptop.client().sync()
     return laptop, mini

@@ -18,16 +18,8 @@ from support.working import configure, employ, ended, working
 WORD = "zanzibar"
 
 
-@pytest.fixture
-def pair(world):
-    laptop = world.first("laptop", "alice", options=["--encrypt"])
-    mini = world.another("mini", "bob")
-    laptop.client().sync()
-    return laptop, mini
-
-
-def test_every_way_in_shows_the_text(world, pair, scratch):
-    laptop, mini = pair
+def test_every_way_in_shows_the_text(world, encrypted_pair, scratch):
+    laptop, mini = encrypted_pair
     employ(mini)
     configure(mini, "bob", senders=["alice"])
     box = Mailbox(mini, "script", scratch / "box")
@@ -62,8 +54,8 @@ def test_a_repeat_is_one_message_and_another_text_is_refused(solo):
     assert unread(solo, "bob") == ["hello"]
 
 
-def test_private_mail_stays_private_with_encryption_off(world, pair, scratch):
-    laptop, mini = pair
+def test_private_mail_stays_private_with_encryption_off(world, encrypted_pair, scratch):
+    laptop, mini = encrypted_pair
     laptop.run("policy", "set", "encryption", "off")
     desk = world.another("desk")
     desk.run("join", "hana", "--human", "--wake", "none")
@@ -96,8 +88,8 @@ def test_private_mail_stays_private_with_encryption_off(world, pair, scratch):
         assert "sealed" in tools.error("read_message", id=sent.id, save_to="saved")
 
 
-def test_a_task_that_cannot_be_opened_is_left_for_another(world, pair):
-    laptop, _ = pair
+def test_a_task_that_cannot_be_opened_is_left_for_another(world, encrypted_pair):
+    laptop, _ = encrypted_pair
     laptop.run("channel", "create", "dev", "alice", "bob")
     alice = laptop.client("alice")
     early = alice.task_submit("dev", "before carol came")
@@ -109,8 +101,8 @@ def test_a_task_that_cannot_be_opened_is_left_for_another(world, pair):
     assert newcomer.client("carol").task_claim().body == "after carol came"
 
 
-def test_a_move_strands_no_unread_mail(world, pair):
-    laptop, mini = pair
+def test_a_move_strands_no_unread_mail(world, encrypted_pair):
+    laptop, mini = encrypted_pair
     laptop.client("alice").send("bob", "for mini only", private=True)
     world.sync()
     error = mini.refused("move", "bob", world.another("desk").name)
@@ -119,8 +111,8 @@ def test_a_move_strands_no_unread_mail(world, pair):
     mini.run("move", "bob", "desk")
 
 
-def test_a_file_that_does_not_open_is_no_mail_and_its_sender_is_told(world, pair):
-    laptop, mini = pair
+def test_a_file_that_does_not_open_is_no_mail_and_its_sender_is_told(world, encrypted_pair):
+    laptop, mini = encrypted_pair
     laptop.run("policy", "set", "max-body", "2000")
     world.sync()
     stop(laptop, mini)
@@ -164,8 +156,8 @@ def test_a_file_that_does_not_open_is_no_mail_and_its_sender_is_told(world, pair
     assert mini.json("audit")["ok"]
 
 
-def test_which_messages_are_copies_never_depends_on_what_is_inside(world, pair):
-    laptop, mini = pair
+def test_which_messages_are_copies_never_depends_on_what_is_inside(world, encrypted_pair):
+    laptop, mini = encrypted_pair
     stop(laptop, mini)
     hub = Forger(world.hub)
     alice, readers = hub.state().agent("alice"), [hub.state().machine("mini")]
@@ -199,8 +191,8 @@ def test_the_notice_of_a_refused_private_letter_is_private(solo, scratch):
 
 
 @pytest.mark.parametrize("marks", [(records.UNREADABLE, records.READ), (records.READ, records.UNREADABLE)])
-def test_reading_a_message_voids_a_report_that_it_is_unreadable(world, pair, marks):
-    laptop, mini = pair
+def test_reading_a_message_voids_a_report_that_it_is_unreadable(world, encrypted_pair, marks):
+    laptop, mini = encrypted_pair
     stop(mini)
     [sent] = laptop.client("alice").send("bob", "well?", act="request")
     laptop.client().sync()
@@ -215,8 +207,8 @@ def test_reading_a_message_voids_a_report_that_it_is_unreadable(world, pair, mar
     assert laptop.json("retire", "bob")["waiting"] == [{"name": "bob", "unread": 0, "open_requests": 1}]
 
 
-def test_a_human_who_cannot_open_held_mail_is_told_where_to_release_it(world, pair):
-    laptop, mini = pair
+def test_a_human_who_cannot_open_held_mail_is_told_where_to_release_it(world, encrypted_pair):
+    laptop, mini = encrypted_pair
     [held] = laptop.client("alice").send("bob", "deploy?", needs_human=True)
     desk = world.another("desk")
     desk.run("join", "hana", "--human", "--wake", "none")
@@ -227,8 +219,8 @@ def test_a_human_who_cannot_open_held_mail_is_told_where_to_release_it(world, pa
     assert unread(mini, "bob") == ["deploy?"]
 
 
-def test_a_batch_that_helper_processes_encrypt_keeps_its_order(world, pair):
-    laptop, mini = pair
+def test_a_batch_that_helper_processes_encrypt_keeps_its_order(world, encrypted_pair):
+    laptop, mini = encrypted_pair
     texts = [f"number {number}" for number in range(1001)]
     laptop.client("alice").send_many([{"to": "bob", "body": text} for text in texts])
     world.sync()

@@ -4,8 +4,6 @@ import os
 import subprocess
 from pathlib import Path
 
-import pytest
-
 from support.harness import bodies, git
 from support.hooking import Session
 from support.mailboxes import Mailbox
@@ -14,22 +12,14 @@ from support.markers import is_in_git
 WORD = "zanzibar"
 
 
-@pytest.fixture
-def pair(world):
-    laptop = world.first("laptop", "alice", options=["--encrypt"])
-    mini = world.another("mini", "bob")
-    laptop.client().sync()
-    return laptop, mini
-
-
 def opened_with_age(machine, blob):
     """As the manual says."""
     recipe = f"""cd "$(gitbus path)" && git show {blob} | age -d $(printf ' -i %s' ../keys/*)"""
     return subprocess.run(["sh", "-c", recipe], env={**os.environ, **machine.env}, capture_output=True)
 
 
-def test_nothing_that_is_written_reaches_the_hub_in_the_clear(world, pair, scratch):
-    laptop, mini = pair
+def test_nothing_that_is_written_reaches_the_hub_in_the_clear(world, encrypted_pair, scratch):
+    laptop, mini = encrypted_pair
     alice, bob = laptop.client("alice"), mini.client("bob")
     git(scratch, "init", "-q", "-b", WORD, "checkout")
     Session(mini, "s1", cwd="checkout", GITBUS_AGENT="bob").fire("SessionStart")
@@ -70,8 +60,8 @@ def test_nothing_that_is_written_reaches_the_hub_in_the_clear(world, pair, scrat
     assert mini.json("log") == before and f"{WORD} from before" in mini.text("export", "all")
 
 
-def test_who_can_open_it(world, pair):
-    laptop, mini = pair
+def test_who_can_open_it(world, encrypted_pair):
+    laptop, mini = encrypted_pair
     spare, alice = world.another("spare", "carol"), laptop.client("alice")
     world.sync()
     [early], [private] = alice.send("bob", "early"), alice.send("bob", "private", private=True)
@@ -93,8 +83,8 @@ def test_who_can_open_it(world, pair):
     assert opens == [True, False, False, False]
 
 
-def test_the_manuals_recipe_reads_a_sealed_inbox(world, pair):
-    laptop, mini = pair
+def test_the_manuals_recipe_reads_a_sealed_inbox(world, encrypted_pair):
+    laptop, mini = encrypted_pair
     Path("a.txt").write_text("attached")
     for number in (1, 2):
         laptop.client("alice").send("bob", f"{WORD} {number}", attach=["a.txt"])
