@@ -5,6 +5,7 @@ import os
 import re
 import stat
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from pathlib import Path
 
 import yaml
@@ -45,12 +46,21 @@ def _name_and_description(folder: Path, files: Mapping[str, File]) -> tuple[str,
     """Return what a skill's front matter says. Without a name there, it has its folder's."""
     parts = files[skill.MAIN_FILE].data.decode("utf-8-sig", "replace")[:_MOST_FRONT_MATTER_CHARACTERS].split("\n---")
     front = parts[0] if parts[0].startswith("---") and parts[1:] else ""
-    try:
-        said = {key: value for key, value in yaml.load(front, yaml.BaseLoader).items() if isinstance(value, str)}
-    except (yaml.YAMLError, RecursionError, AttributeError):  # runtimes accept looser YAML, such as a second colon
-        said = {key: value.strip().strip("'\"") for key, value in re.findall(r"^(\w+):(.*)", front, re.MULTILINE)}
+    said = _text_fields(front)
     name = said.get("name") or folder.resolve().name
     return "-".join(name.lower().replace("_", " ").split()), said.get("description", "")
+
+
+def _text_fields(front_matter: str) -> dict[str, str]:
+    """Return the fields of front matter that hold text.
+
+    Front matter that is not a YAML mapping is read as `key: value` lines. Runtimes accept skills with a line such as
+    `description: Use when: ...`, whose second colon is an error to a YAML parser.
+    """
+    with suppress(yaml.YAMLError, RecursionError):
+        if isinstance(fields := yaml.load(front_matter, yaml.BaseLoader), dict):
+            return {key: value for key, value in fields.items() if isinstance(value, str)}
+    return {key: value.strip().strip("'\"") for key, value in re.findall(r"^(\w+):(.*)", front_matter, re.MULTILINE)}
 
 
 def _walk(folder: Path) -> Iterator[tuple[Path, os.stat_result]]:

@@ -18,7 +18,6 @@ from .link import Link, Stopped
 
 _MOST_DENIALS = 10
 _EXCERPT_BYTES = 8000
-_RUNTIME_SETTINGS = "the runtime's own settings"
 _UNSAVED = "The result is lost, since it could not be saved."
 _BODY_REFUSALS = ("too_large", "secret")  # refusals that a shorter body may escape
 
@@ -42,10 +41,9 @@ class Result:
         parts, done = [answer], ending.stop_reason == FINISHED and bool(answer)
         remarks = list(dict.fromkeys(job.denials))[:_MOST_DENIALS]
         if remarks:
-            setting = f"agents.{job.agent}.worker.permissions in config.yaml"
-            remarks.append(
-                f"The worker's machine decides that, with {setting if job.program.mode == 'acp' else _RUNTIME_SETTINGS}."
-            )
+            ours = f"agents.{job.agent}.worker.permissions in config.yaml"
+            setting = ours if job.program.mode == "acp" else "the runtime's own settings"
+            remarks.append(f"The worker's machine decides that, with {setting}.")
         if ending.stop_reason == "denied":
             remarks.append("So the task has failed: nothing shows that it was done without that.")
         elif not done:

@@ -19,13 +19,9 @@ _OLD_CALLS = (
     "SELECT seq FROM commits c INDEXED BY by_cause WHERE cause = ? AND channel = ? AND act = 'inform' AND key != ? "
     "AND EXISTS (SELECT 1 FROM lease_commits WHERE id = c.key)"
 )
-# This steps from agent to agent, since an index by message would slow every send.
-_DROP_UNREAD = """
+_DROP_UNREAD = f"""
     DELETE FROM unread WHERE seq = ? AND agent IN (
-        WITH RECURSIVE agents(id) AS (
-            SELECT min(agent) FROM unread
-            UNION ALL SELECT (SELECT min(agent) FROM unread WHERE agent > id) FROM agents WHERE id IS NOT NULL
-        ) SELECT id FROM agents
+        WITH RECURSIVE readers(reader) AS ({lists.READERS}) SELECT reader FROM readers
     )
 """
 

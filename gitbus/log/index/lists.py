@@ -33,7 +33,8 @@ _MESSAGES = f"""
         AND iif(finished = 0, held IS NULL AND NOT {IS_REDACTED}, {OPEN}) AS is_open
     FROM commits c LEFT JOIN tasks USING (seq) WHERE seq IN (SELECT value FROM json_each(?1)) AND +arrival IS NOT NULL
 """
-# This steps from agent to agent, since an index of `unread` by message would slow every send.
+# The body of `readers(reader)`: each agent that has unread mail. Finding a message in `unread` means stepping through
+# these agents, since an index of `unread` by message would slow every send.
 READERS = """
     SELECT min(agent) FROM unread
     UNION ALL SELECT (SELECT min(agent) FROM unread WHERE agent > reader) FROM readers WHERE reader IS NOT NULL

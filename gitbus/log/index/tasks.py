@@ -19,6 +19,7 @@ _COLUMNS = (
 )
 _SAME_TASK = "(task, queue, submitter) = (id, branch, sender)"
 _TASKS = f"tasks CROSS JOIN commits c USING (seq) LEFT JOIN claims ON {_SAME_TASK}"
+_BY_COMMIT = f"commits c CROSS JOIN tasks USING (seq) LEFT JOIN claims ON {_SAME_TASK}"
 _UNBLOCKED = _TASKS.replace("tasks", "tasks INDEXED BY unblocked", 1) + " WHERE finished = 0 AND blockers = 0"
 
 
@@ -73,14 +74,12 @@ class Wanted(NamedTuple):
 
 
 def by_id(index: Index, commit: str) -> Task | None:
-    source = f"commits c CROSS JOIN tasks USING (seq) LEFT JOIN claims ON {_SAME_TASK}"
-    return next(iter(_tasks(index, f"{source} WHERE id = ?", commit)), None)
+    return next(iter(_tasks(index, f"{_BY_COMMIT} WHERE id = ?", commit)), None)
 
 
 def among(index: Index, ids: Sequence[str]) -> list[Task]:
     """Return those of these commits that are tasks, oldest first."""
-    source = f"commits c CROSS JOIN tasks USING (seq) LEFT JOIN claims ON {_SAME_TASK}"
-    return _tasks(index, f"{source} WHERE id IN (SELECT value FROM json_each(?)) ORDER BY {ORDER}", json.dumps(ids))
+    return _tasks(index, f"{_BY_COMMIT} WHERE id IN (SELECT value FROM json_each(?)) ORDER BY {ORDER}", json.dumps(ids))
 
 
 def listed(index: Index, queue: str | None, unfinished: bool) -> list[Task]:

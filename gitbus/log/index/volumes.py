@@ -55,13 +55,8 @@ def sizes(index: Index) -> dict[int, Size]:
 
 
 def of_message(index: Index, message: str) -> int | None:
-    return next(
-        (
-            volume
-            for (volume,) in index.query("SELECT volume FROM commits WHERE id = ? ORDER BY reason NOT NULL", (message,))
-        ),
-        None,
-    )
+    query = "SELECT volume FROM commits WHERE id = ? ORDER BY reason NOT NULL"
+    return next((volume for (volume,) in index.query(query, (message,))), None)
 
 
 def wanted(index: Index, volume: int, current_agents: Sequence[str]) -> dict[str, dict[str, str]]:
