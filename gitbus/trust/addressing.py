@@ -16,6 +16,7 @@ class Routing(NamedTuple):
 
 
 def route(message: Message, sender: Agent, state: State) -> Routing:
+    """Return who gets a message, and whether it is held. Raises Invalid if its sender may not send it."""
     recipients = _recipients(message, sender, state)
     if (PIN in message.labels or SKILL in message.labels) and sender.machine in state.limited_machines:
         raise Invalid("not_allowed", f"{sender.name} is on a limited machine, and cannot share pins or skills")
@@ -30,6 +31,7 @@ def route(message: Message, sender: Agent, state: State) -> Routing:
 
 
 def hops_after(cause_hops: int, sender: Agent) -> int:
+    """Return a reply's count of hops. A human's reply starts the count again."""
     return 0 if sender.human else cause_hops + 1
 
 

@@ -23,6 +23,8 @@ _LEADS_TO = {leases.RENEW: CLAIMED, leases.EXPIRE: OPEN, leases.DONE: DONE, leas
 
 
 class Judged(NamedTuple):
+    """The verdict on one commit, judged alone. An invalid one has a `reason`, and a valid one a `change`."""
+
     id: str
     reason: str | None = None
     awaits: str | None = None
@@ -53,16 +55,17 @@ def task_state(recorded: str, deadline: float | None, attempts: int, most_attemp
 
 
 def in_order(tip: str, parents: Callable[[str], tuple[str, ...]], known: Callable[[str], bool]) -> Iterator[str]:
-    """Oldest first. At a merge, all that the first parent reaches comes before the rest."""
+    """Yield the commits that are not yet known, oldest first. At a merge, the first parent's history comes first."""
     return order.parents_first([tip], lambda commit: parents(commit)[::-1], known)
 
 
 def main_line(tip: str, parents: Callable[[str], tuple[str, ...]]) -> set[str]:
-    """The other commits lost a fork, so it is no fault of theirs if they no longer apply."""
+    """Return the commits that first parents lead to. Any other lost a fork, and may no longer apply."""
     return set(order.parents_first([tip], lambda commit: parents(commit)[:1], lambda _: False))
 
 
 def judge_alone(store: Objects, judge: Judge, branch: str, commit_id: str) -> Judged:
+    """Check a commit's signature, its form and its signer's rights, without regard to the commits before it."""
     try:
         commit = objects.verify_commit(store.read(commit_id, "commit") or b"")
         found, state, signer = judge.authenticate(branch, commit_id, commit)
@@ -82,6 +85,7 @@ def judge_alone(store: Objects, judge: Judge, branch: str, commit_id: str) -> Ju
 
 
 def serves(agent: Agent, queue: str, state: State) -> bool:
+    """Whether a queue is the agent's inbox, or a group that it belongs to."""
     kind, _, name = queue.partition("/")
     if kind == "inbox":
         return name == agent.name
@@ -95,31 +99,42 @@ def may_report_to(agent: Agent, submitter: str, state: State) -> bool:
 
 
 def check_not_closed(change: Change, is_closed: bool) -> None:
-    """A ledger that a roll has closed takes no path lease. Those go on the next, so that only one decides on them."""
+    """Refuse a path lease on a ledger that a roll has closed.
+
+    Path leases then go on the next volume's ledger, so that only one ledger decides on them.
+    """
     if is_closed and change.pattern:
         raise Invalid("closed", "this ledger was closed to path leases")
 
 
 def apply(before: Standing, judged: Judged) -> Standing:
-    """Raises Invalid if the change cannot follow."""
+    """Return a task's standing after a valid commit. Raises Invalid if the change cannot follow `before`."""
     assert judged.change
     return _after(before, judged.change, judged)._replace(last=judged.id)
 
 
 def _after(before: Standing, change: Change, judged: Judged) -> Standing:
-    if change.kind == leases.RETRY:
+    """Apply one change.
+
+    1. A retry must cite the task's latest failure, and starts the task afresh.
+    2. Nothing else can change a finished task.
+    3. A cancel ends it, whoever holds it.
+    4. A claim replaces any earlier one, if attempts are left.
+    5. The rest must cite the latest claim. Only expire and abandon may come from another agent than its holder.
+    """
+    if change.kind == leases.RETRY:  # case 1
         if (before.state, before.last) != (FAILED, change.failure):
             raise Invalid("superseded", "it does not cite the failure that is the task's latest change")
         return Standing()
-    if before.state in FINAL:
+    if before.state in FINAL:  # case 2
         raise Invalid("finished", f"the task was already {before.state}")
-    if change.kind == leases.CANCEL:
+    if change.kind == leases.CANCEL:  # case 3
         return before._replace(state=CANCELLED)
-    if change.kind == leases.CLAIM:
+    if change.kind == leases.CLAIM:  # case 4
         if before.attempts >= judged.most_attempts:
             raise Invalid("no_attempts", "the task had used up max-attempts")
         return Standing(CLAIMED, change.agent, judged.id, before.attempts + 1)
-    by_anyone = change.kind in (leases.EXPIRE, leases.ABANDON)
+    by_anyone = change.kind in (leases.EXPIRE, leases.ABANDON)  # case 5
     if change.claim != before.claim or not (by_anyone or change.agent == before.holder):
         raise Invalid("superseded", "it does not cite the task's latest claim, or is not by its holder")
     if change.kind == leases.ABANDON and before.attempts < judged.most_attempts:
@@ -128,6 +143,7 @@ def _after(before: Standing, change: Change, judged: Judged) -> Standing:
 
 
 def _check_right(change: Change, signer: Machine, state: State) -> None:
+    """Raise Invalid unless this machine may make this change, for the agent that it names."""
     if change.kind in (leases.RETRY, leases.CLOSE) and state.format < 2:
         raise Invalid("old_format", f"a {change.kind} needs format 2")
     if change.kind in (leases.REPAIR, leases.CLOSE):

@@ -24,12 +24,19 @@ _STATES_KEPT = 64
 
 
 class Record(NamedTuple):
+    """The verdict on one commit.
+
+    `heads` is the commit itself if it is valid, and else the last valid ones before it.
+    """
+
     parents: tuple[str, ...]
     heads: tuple[str, ...]
     reason: str | None  # why it is quarantined
 
 
 class Ledger:
+    """The verdicts on the registry's commits, up to `tip`. `examine` judges new ones, and `adopt` takes them in."""
+
     def __init__(self, store: Objects, bus_id: str) -> None:
         self.rules = RegistryRules(store, bus_id)
         self.records: dict[str, Record] = {}
@@ -80,6 +87,7 @@ class Ledger:
 
     @classmethod
     def latest(cls, known: Mapping[str, Record], commits: Sequence[str]) -> tuple[str, ...]:
+        """Return those of the commits that are not ancestors of another of them."""
         distinct = tuple(dict.fromkeys(commits))
         if len(distinct) < 2:
             return distinct
@@ -106,7 +114,10 @@ class Ledger:
         self.rules.check(commit_id, commit, [self.state_at(head) for head in before])
 
     def _stop_at_newer_format(self, found: dict[str, Record], tips: Sequence[str]) -> None:
-        """Refuse a newer format, unless a former admin declares it by building on an old commit."""
+        """Raise Refused if a machine that is still an admin has moved the bus to a newer format.
+
+        A former admin could declare one by building on an old commit. That commit is only quarantined.
+        """
         known = ChainMap(found, self.records)
         for commit_id, record in found.items():
             code, _, detail = (record.reason or "").partition(": ")

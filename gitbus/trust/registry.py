@@ -1,7 +1,7 @@
-"""Applies the registry's rules to commits.
+"""Reads the registry's states from git trees, and applies the registry's rules to commits.
 
-A state is built from the last one that was read, so it costs about as much as the two differ. Wherever that
-meets a fault, the tree is read whole: a verdict never depends on what was read before.
+A state is built from the last one that was read, so reading it costs in proportion to their difference. If that meets a
+fault, the tree is read whole: a verdict never depends on what was read before.
 """
 
 import contextlib
@@ -23,7 +23,7 @@ _MOST_ROOT_BYTES = 15_000_000
 
 
 def signer_of(commit: Commit, state: State) -> KeyHolder:
-    """Who signed, provided that the key is in force and is the author's own."""
+    """Return who signed a commit. Raises Invalid unless the key is in force, and is the author's own."""
     if commit.public not in state.keys:
         raise Invalid("unknown_key", "it is signed with a key that the registry does not list")
     holder, key = state.keys[commit.public]
@@ -51,11 +51,15 @@ class RegistryRules:
         self._last: tuple[str, State] | None = None  # with its tree
 
     def load(self, tree: str) -> State:
-        """For a tree that has been judged valid, whose allowed_signers need not be read."""
+        """Return the state in a tree that has been judged valid. Its allowed_signers is not read."""
         with _as_invalid():
             return self._read(tree, with_signers=False)
 
     def check(self, commit_id: str, commit: Commit, before: Sequence[State]) -> None:
+        """Raise Invalid unless a commit may follow the states `before` it.
+
+        With none, it must be the bus's first commit. With several parents it is a repair, and otherwise a change.
+        """
         with _as_invalid():
             if not before:
                 if commit_id != self._bus_id or commit.parents:

@@ -38,6 +38,7 @@ def with_key(holder: Holder, public: str) -> Holder:
 
 
 def without_key(holder: Holder, last_commits: LastCommits) -> Holder:
+    """Return the holder with its current key ended. The commits that `last_commits` names stay valid."""
     keys = (key if key.ended else replace(key, accepted=last_commits(key.public)) for key in holder.keys)
     return replace(holder, keys=tuple(keys))
 
@@ -49,7 +50,7 @@ def retired(holder: Holder, last_commits: LastCommits) -> Holder:
 
 
 def _bounded(accepted: Accepted) -> Accepted:
-    """At most as many commits as an entry is sure to hold, the first of each branch before any second."""
+    """Keep at most _MOST_LAST_COMMITS commits, so that the entry fits in a file. Each branch's first comes first."""
     ranked = sorted((rank, branch, commit) for branch, last in accepted.items() for rank, commit in enumerate(last))
     kept: dict[str, tuple[str, ...]] = {}
     for _, branch, commit in ranked[:_MOST_LAST_COMMITS]:
@@ -58,6 +59,7 @@ def _bounded(accepted: Accepted) -> Accepted:
 
 
 def revoke(state: State, machine: Machine, last_commits: LastCommits) -> State:
+    """Retire a machine, with its agents and invites."""
     # The machine comes last, since pushing its agents' mail can make it sign merges.
     holders: list[KeyHolder] = [*state.agents_on(machine.id), *_invites_of(state, machine), machine]
     # A machine could otherwise sign so many unrelated commits that they cannot be listed, and so never be revoked.

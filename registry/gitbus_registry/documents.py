@@ -1,8 +1,8 @@
-"""YAML without surprises.
+"""Reads and writes the strict subset of YAML that the registry, manifests and settings use.
 
-Every scalar is read as text, so `no` and `0123` stay what they say. Aliases, duplicate keys and
-deep nesting are refused, which bounds the cost of reading a stranger's file by its size. So are tags,
-anchors and directives, on which parsers disagree.
+Every scalar is read as text, so `no` and `0123` stay what they say. Aliases, duplicate keys and deep nesting are
+refused, which bounds the cost of reading a stranger's file by its size. Tags, anchors and directives are refused
+because parsers disagree on them.
 """
 
 import re

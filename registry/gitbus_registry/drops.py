@@ -56,7 +56,7 @@ def recorded(state: State, drop: Drop) -> State:
 
 
 def read(state: State, volume: int) -> Drop:
-    """Raises RegistryError if its summary is missing or malformed. A line of another form is ignored."""
+    """Return the record of a dropped volume. Unknown lines are ignored, and a bad summary raises RegistryError."""
     summary = documents.Fields(path := path_of(volume), documents.load(path, state.given.get(path, b"")))
     tips, unfinished = {}, {}
     last: dict[tuple[str, str], tuple[str, ...]] = {}

@@ -25,6 +25,8 @@ _TIME = re.compile(r"[0-9]{4}-[0-9]{2}-[0-9]{2}T[0-9]{2}:[0-9]{2}:[0-9]{2}Z")
 
 @dataclass(frozen=True)
 class Key:
+    """A public key. Once it has ended, `accepted` has the last commits on each branch that it is still good for."""
+
     public: str
     principal: str
     accepted: Accepted | None = None

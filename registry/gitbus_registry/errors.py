@@ -1,3 +1,6 @@
+"""The one exception that this package raises."""
+
+
 class RegistryError(Exception):
     """A name, an entry or a change that the registry's rules refuse."""
 

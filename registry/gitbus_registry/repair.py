@@ -23,6 +23,8 @@ from .state import State, principal
 
 
 class Step(NamedTuple):
+    """One commit on a side of the fork."""
+
     public: str  # the key that signed it
     before: State
     after: State
@@ -34,6 +36,7 @@ class Side(NamedTuple):
 
 
 def join(base: State, ours: Side, theirs: Side, repairer: str, last_commits: LastCommits) -> State:
+    """Return the joined state, by the rules above. `base` is the state at the fork, and `repairer` a machine's id."""
     ours_void, theirs_void = _void_paths(base, ours, theirs.state, repairer), _void_paths(base, theirs, ours.state)
     ours_changed = set(changed_paths(base, ours.state)) - ours_void
     theirs_changed = set(changed_paths(base, theirs.state)) - theirs_void
@@ -69,6 +72,7 @@ def join(base: State, ours: Side, theirs: Side, repairer: str, last_commits: Las
 
 
 def _void_paths(base: State, side: Side, other: State, trusted: str | None = None) -> set[str]:
+    """Return the files that one side changed with a key or with rights that the other side took away (rule 2)."""
     ended = {public for public, (_, key) in other.keys.items() if key.ended}
     demoted = _admins(base) - _admins(other)
     void: set[str] = set()
@@ -96,6 +100,7 @@ def _admins(state: State) -> set[str]:
 
 
 def _join_holder(versions: list[tuple[KeyHolder, bool]], last_commits: LastCommits) -> KeyHolder:
+    """Join the versions of one machine, agent or invite, each with whether it is void (rule 3). The first wins."""
     chosen, only_void = versions[0][0], all(void for _, void in versions)
     keys: dict[str, Key] = {}
     for holder, void in versions:
@@ -116,6 +121,7 @@ def _join_holder(versions: list[tuple[KeyHolder, bool]], last_commits: LastCommi
 
 
 def _join_members(base: Entry | None, versions: list[Entry]) -> Channel:
+    """Join two versions of a channel: it has the members of both, less those that either side removed."""
     channels = [entry for entry in versions if isinstance(entry, Channel)]
     before = base.members if isinstance(base, Channel) else ()
     removed = {member for channel in channels for member in before if member not in channel.members}
@@ -124,6 +130,7 @@ def _join_members(base: Entry | None, versions: list[Entry]) -> Channel:
 
 
 def _retire_conflicts(state: State, ours: State, last_commits: LastCommits) -> State:
+    """Retire each entry whose name another has (rule 4), or whose machine is gone or may no longer issue it."""
     taken = {(Agent.folder, name) for name in state.channels}
     gone = {machine.id for machine in state.machines.values() if machine.retired}
     losers = []

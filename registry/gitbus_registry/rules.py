@@ -32,7 +32,7 @@ MEMBER_FILE_BYTES = 256 * 1024
 
 
 def check_first(state: State, public: str) -> None:
-    """The first commit holds one admin machine, and is signed by it."""
+    """Raise RegistryError unless the bus's first commit holds one admin machine, and is signed by it."""
     _check_consistent(state, state.entries, state.given)
     _check_has_admin(state)
     if state.volume > 1:
@@ -43,7 +43,10 @@ def check_first(state: State, public: str) -> None:
 
 
 def check_change(before: State, after: State, signer: KeyHolder) -> None:
-    """`before` must be valid, since only what the change can affect is looked at."""
+    """Raise RegistryError unless `signer` may turn `before` into `after`.
+
+    `before` must be valid, since only what the change can affect is looked at.
+    """
     touched = after.given.changes_since(before.given)
     changed = _changed_among(touched, before, after)
     _check_consistent(after, _affected(after, changed) if after.format == before.format else after.entries, touched)
@@ -75,7 +78,10 @@ def check_change(before: State, after: State, signer: KeyHolder) -> None:
 
 
 def check_repair(sides: Sequence[State], after: State, signer: KeyHolder, public: str) -> None:
-    """A merge of a forked registry. Whoever was revoked on one side cannot sign it from the other."""
+    """Raise RegistryError unless `after` may join the sides of a forked registry.
+
+    The signer must be an admin on every side, so a machine that was revoked on one cannot sign from another.
+    """
     _check_consistent(after, after.entries, after.given)
     if after.format != max(side.format for side in sides):
         raise RegistryError("not_allowed", "A repair must have the highest format of its sides.")
@@ -102,7 +108,7 @@ def check_repair(sides: Sequence[State], after: State, signer: KeyHolder, public
 
 
 def is_admin(state: State, machine_id: str, public: str) -> bool:
-    """The key may be newer than this state, but must not have ended in it."""
+    """Whether a machine is a current admin, and this key has not ended. The key may be newer than the state."""
     machine = state.machines.get(machine_id)
     return bool(machine and machine.admin and not machine.retired and not _has_ended(state, public))
 
@@ -199,7 +205,10 @@ def _check_rights(state: State, holder: KeyHolder) -> None:
 
 
 def _check_same_grant(old: Entry | None, new: Entry | None, before: State) -> None:
-    """What a machine may do is fixed at its admission, so neither an invite's terms nor its machines can change."""
+    """Refuse a change to what an invite grants, or to which invite admitted a machine.
+
+    What a machine may do is fixed at its admission.
+    """
     if before.format == 1:
         return
     if isinstance(old, Invite) and isinstance(new, Invite) and (old.grant, old.machine) != (new.grant, new.machine):
@@ -226,6 +235,8 @@ def _check_has_admin(state: State) -> None:
 
 
 def _check_history(old: KeyHolder | None, new: KeyHolder, signer: KeyHolder) -> None:
+    """Refuse a change that rewrites a holder's past keys, or adds a key that the signer will not hold."""
+
     def refuse(what: str) -> RegistryError:
         return RegistryError("not_allowed", f"{new.id}: {what}.")
 
@@ -249,6 +260,7 @@ def _check_history(old: KeyHolder | None, new: KeyHolder, signer: KeyHolder) -> 
 
 
 def _check_admission(before: State, after: State, changed: list[str], invite: Invite) -> None:
+    """Refuse a change signed by an invite, unless it adds exactly one machine and the invite has a use left."""
     machine = after.entries.get(changed[0]) if len(changed) == 1 else None
     if not isinstance(machine, Machine) or machine.id in before.machines or machine.admin != invite.admin:
         kind = "admin" if invite.admin else "ordinary"

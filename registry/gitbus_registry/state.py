@@ -45,6 +45,7 @@ class State:
             self._fill_tables(None)
 
     def _fill_tables(self, like: "State | None") -> None:
+        """Set the tables, by applying to those of `like` the entries that differ. Without it, parse them all."""
         paths = [*filter(_holds_an_entry, self.given.changes_since(like.given if like else Files()))]
         gone = _rows(like.entries[entry_path(path)] for path in paths if like and path in like.given)
         new = _rows(parse_entry(path, self.given[path], self.format) for path in paths if path in self.given)
@@ -87,7 +88,10 @@ class State:
 
     @cached_property
     def files(self) -> Files:
-        """A reader may leave out the main allowed_signers, the largest file, once it is known to be right."""
+        """All the files.
+
+        `given` may lack the main allowed_signers, which a reader skips once it is known to be right.
+        """
         given = self.given
         return (
             given if ALLOWED_SIGNERS in given else given.changed({ALLOWED_SIGNERS: self.signers_for(ALLOWED_SIGNERS)})

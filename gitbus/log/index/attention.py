@@ -53,6 +53,8 @@ _STUCK_TOTAL = f"""
 
 
 class Queue(NamedTuple):
+    """One page of a queue. `next` is the `before` of the following page."""
+
     rows: list[Row]
     total: int  # on all its pages
     next: int | None

@@ -30,6 +30,7 @@ _PARKED_ROWS = """
 
 
 def add_task(index: Index, seq: int, task: Message, sender: str) -> None:
+    """Index a task, with an edge to each of its prerequisites."""
     after, priority, not_before = task.schedule
     after = tuple({next(iter(replaced.successors(index, id, sender)), id) for id in after})
     edges = [(seq, prerequisite, _outlook(index, prerequisite)) for prerequisite in after]
@@ -40,7 +41,7 @@ def add_task(index: Index, seq: int, task: Message, sender: str) -> None:
 
 
 def redirect(index: Index, old: str, new: str, sender: str) -> None:
-    """Make an agent's tasks that came after one of its own come after the task that replaces it."""
+    """Make the sender's tasks that waited for `old` wait for `new`, which replaces it."""
     theirs = "EXISTS (SELECT 1 FROM commits c WHERE c.seq = edges.seq AND sender = ?3)"
     index.write(
         f"UPDATE OR IGNORE edges SET prerequisite = ?2 WHERE prerequisite = ?1 AND {theirs}", (old, new, sender)
@@ -49,7 +50,7 @@ def redirect(index: Index, old: str, new: str, sender: str) -> None:
 
 
 def follow(index: Index, task: str) -> None:
-    """Update the tasks that come after one which has arrived, changed or gone."""
+    """Update the edges to a task that has arrived, changed or gone, and the counts of the tasks that wait for it."""
     if not index.query("SELECT 1 FROM edges WHERE prerequisite = ? LIMIT 1", (task,)):
         return
     outlook = _outlook(index, task)
@@ -140,7 +141,7 @@ def unfinished_dependents(index: Index) -> list[str]:
 
 
 def unlisted_gates(index: Index, human: str, queues: Sequence[str], wall_time: float) -> list[tuple[int, str]]:
-    """Return (seq, cited) for the ready tasks of these queues that nobody holds, and that a human is not yet asked."""
+    """Return (seq, cited) for the ready, unclaimed tasks of these queues that the human has not been asked to do."""
     query = (
         "SELECT seq, cited FROM tasks t INDEXED BY unblocked CROSS JOIN commits USING (seq) "
         "LEFT JOIN claims ON (task, queue, submitter) = (id, branch, sender) "
@@ -152,7 +153,10 @@ def unlisted_gates(index: Index, human: str, queues: Sequence[str], wall_time: f
 
 
 def list_gate(index: Index, human: str, seq: int) -> None:
-    """Ask a human about a task. It is their unread mail too, unless they have read it or the ledger has called them."""
+    """Put a task among a human's open requests.
+
+    It also becomes their unread mail, unless they have read it or the ledger already has a claim on it.
+    """
     index.write("INSERT OR IGNORE INTO unanswered VALUES (?, ?)", (human, seq))
     marked = "EXISTS (SELECT 1 FROM marks WHERE (message, agent) = (id, ?1) AND bits & {})"
     index.write(

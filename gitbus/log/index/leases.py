@@ -113,8 +113,8 @@ def end_claims(index: Index, holders: Sequence[str]) -> None:
 def follow_claim(index: Index, task: str) -> None:
     """Update a task's message from the ledger: whether it is finished, and that only its holder owes an answer.
 
-    Once the ledger knows of it, it is nobody's unread mail. If it comes back, a new message calls the queue to it, and
-    that stays unread only until the task's next change.
+    A task that the ledger knows is no longer anyone's unread mail. If it becomes free again, a new message tells its
+    queue so, and that message stays unread only until the task's next change.
     """
     query = (
         "SELECT seq, channel, state, holder, last FROM claims CROSS JOIN commits "
@@ -132,7 +132,7 @@ def follow_claim(index: Index, task: str) -> None:
 
 
 def next_expiry(index: Index, after: float) -> float:
-    """Return when the next claim on a task runs out, or has been watched for its whole term. Infinity if none will."""
+    """Return when a claim next reaches its deadline, or a whole term since this machine saw it. Infinity if never."""
     ends = " UNION ALL ".join(f"SELECT {end} AS end FROM claims WHERE {_RUNNING}" for end in ("deadline", "seen + ttl"))
     return float(index.query(f"SELECT min(end) FROM ({ends}) WHERE end > ?", (after,))[0][0] or "inf")
 

@@ -1,7 +1,7 @@
-"""Messages that were written again because their volume was dropped without them, under their old ids and new.
+"""Maps old ids to new, for messages that were written again because their volume was dropped without them.
 
-Anyone can claim to replace any id, and nobody can check that once the volume is gone. So a claim never counts against
-a message that is here, and does nothing to a message of anyone else's but to say which one a reply answers.
+Anyone can claim to replace any id, and nobody can check that once the volume is gone. So such a claim never affects a
+message that is still here. For another sender's message, it only decides which one a reply answers.
 """
 
 from gitbus.format.message import Replaced

@@ -62,7 +62,7 @@ class Gap(NamedTuple):
 
 
 class Responses:
-    """Its caller lets one thread use it at a time."""
+    """The open database. It has no lock: its caller must let only one thread use it at a time."""
 
     def __init__(self, path: str) -> None:
         self._db = sqlite3.connect(path, isolation_level=None, check_same_thread=False)
@@ -74,12 +74,13 @@ class Responses:
 
     @contextmanager
     def transaction(self) -> Iterator[None]:
-        """A file's place and the responses up to it are saved together, or not at all."""
+        """Make the block atomic, so that a file's place and the responses up to it are saved together."""
         self._db.execute("BEGIN")
         with self._db:
             yield
 
     def note(self, session: Session, is_start: bool) -> None:
+        """Record that a hook has named a transcript. It is then *unsettled*, and may grow, until `settle`."""
         self._db.execute(
             "INSERT INTO sessions VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, iif(?8, ?5, 0), 0, NULL) ON CONFLICT DO UPDATE "
             "SET agent = ?2, parser = ?3, task = ?4, noted = ?5, has_worked = max(has_worked, ?6), is_settled = 0, "
@@ -107,6 +108,7 @@ class Responses:
         return dict(self._db.execute("SELECT agent, context FROM sessions WHERE noted >= ? ORDER BY noted", (since,)))
 
     def place(self, path: str) -> dict[str, Any]:
+        """Return how far a file has been read, with what its parser remembers. Empty for a new file."""
         row = self._db.execute("SELECT place FROM files WHERE path = ?", (path,)).fetchone()
         return dict(json.loads(row[0])) if row else {}
 
@@ -160,7 +162,7 @@ class Responses:
         return self._totals("NOT is_sent ORDER BY day DESC LIMIT ?", most)
 
     def mark_sent(self, rows: Mapping[Key, Tally]) -> None:
-        """A total that has changed since it was read stays unsent."""
+        """Mark these totals as reported to other machines, except any that has changed since it was read."""
         statement = (
             f"UPDATE totals SET is_sent = 1 WHERE {_ONE_TOTAL} AND (input, cached, output, cost) IS (?, ?, ?, ?)"
         )

@@ -124,6 +124,11 @@ def _open(path: str) -> sqlite3.Connection:
 
 
 def _search(index: Index, path: str, expression: str, text_of: TextOf) -> list[str]:
+    """Bring the search database up to date, and run the query.
+
+    It is built anew, and the query repeated, if the index was rebuilt or a message was redacted meanwhile.
+    """
+
     def source() -> str:
         return f"{_VERSION}:{index.generation}:{redactions.count(index)}"
 

@@ -1,4 +1,4 @@
-"""What channels know: their pinned messages, and the skills that have been shared in them."""
+"""The pinned messages of channels, and the skills that have been shared in them."""
 
 from typing import NamedTuple
 
@@ -19,6 +19,7 @@ class Pin(NamedTuple):
 
 
 def kind_of(message: Message) -> str | None:
+    """Return whether a message pins, unpins, copies a pin or shares a skill, or None if it does none of these."""
     if not message.channel.startswith("channel/") or message.imported:
         return None
     if message.in_reply_to and (change := message.labels.get(PIN)) in (PINNED, UNPINNED, PIN_COPY):

@@ -53,7 +53,7 @@ def parse(hooks: Fields, events: Mapping[str, str]) -> Dialect:
 
 
 def _shape(fields: Fields, moment: str) -> Any:
-    """A shape without the text would mark mail read and show none of it."""
+    """Parse what a hook prints at one moment. It must contain $text, or mail would be marked read and never shown."""
     what = """$text, or a JSON object in quotes with that as a value, such as '{"context": "$text"}'"""
     if (text := fields.text(moment, what=what)) == "$text":
         return text

@@ -30,6 +30,8 @@ _VARIABLE = re.compile(r"\$\{(\w+):-([~/][^}]*)\}")
 
 @dataclass(frozen=True)
 class Place:
+    """A file of a runtime's settings, and a key in it."""
+
     file: str
     key: tuple[str, ...]  # the mapping in it that gitbus adds to
 
@@ -46,6 +48,8 @@ class Place:
 
 @dataclass(frozen=True)
 class Part:
+    """One thing that `install` adds: hooks, the MCP server, instructions or permissions."""
+
     kind: str  # a key of FORMATS, but "permissions" for `allow`
     format: str
     places: Mapping[str, tuple[Place, ...]]  # by scope
@@ -135,7 +139,7 @@ def _places(fields: Fields, scope: str) -> tuple[Place, ...]:
 
 
 def json_object(fields: Fields, field: str) -> dict[str, Any]:
-    """Written as JSON, because a manifest's own scalars are all text and a runtime wants numbers too."""
+    """Parse a field that holds a JSON object. A manifest's own scalars are all text, and runtimes want numbers too."""
     what = """a JSON object in quotes, such as '{"timeout": 30}'"""
     try:
         found = json.loads(fields.optional(field, what=what) or "{}")

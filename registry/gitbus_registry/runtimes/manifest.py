@@ -34,6 +34,8 @@ _FEWEST_BYTES = 2000
 
 @dataclass(frozen=True)
 class SessionTraits:
+    """How to tell which of the runtime's sessions a process or a call belongs to."""
+
     variables: tuple[str, ...]
     pid_variable: str | None
     mcp_field: str | None
@@ -44,6 +46,8 @@ class SessionTraits:
 
 @dataclass(frozen=True)
 class HookTraits:
+    """Which events the runtime runs hooks for, and the limits on what a hook can hand over."""
+
     events: Mapping[str, str]  # the runtime's name for an event, to one of MOMENTS
     most_bytes: int
     most_continuations: int
@@ -78,6 +82,8 @@ class HookTraits:
 
 @dataclass(frozen=True)
 class WakeTraits:
+    """How to wake one of the runtime's idle sessions."""
+
     adapter: str | None
     variables: tuple[str, ...]
     attended_variable: str | None
@@ -124,7 +130,7 @@ class Manifest:
         return self.tools.get(name) or ("mail" if "gitbus" in name else "other")
 
     def program(self, path: str | None = None) -> str | None:
-        """Where it is installed."""
+        """Return the path of the first of its binaries that is installed, or None."""
         return next(filter(None, (shutil.which(binary, path=path) for binary in self.binaries)), None)
 
 

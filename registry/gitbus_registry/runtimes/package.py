@@ -31,7 +31,7 @@ class Package:
 
 
 def of(manifest: Manifest) -> Package | None:
-    """Raises RegistryError if the section is wrong."""
+    """Return the manifest's package, or None if it has none. Raises RegistryError if the section is wrong."""
     if "package" not in manifest.document:
         return None
     fields = Fields(manifest.source, dict(manifest.document)).section("package")

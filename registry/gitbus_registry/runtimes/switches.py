@@ -1,4 +1,4 @@
-"""The `switches:` section of a manifest: the settings and the trust on which it depends whether a runtime loads gitbus.
+"""The `switches:` section of a manifest: the settings and the trust that decide whether a runtime loads gitbus.
 
 docs/manifests.md lists the fields.
 """
@@ -32,6 +32,8 @@ class Setting:
 
 @dataclass(frozen=True)
 class Rule(Setting):
+    """A setting that switches gitbus's hooks or MCP server off when its test holds."""
+
     stops: str  # one of _KINDS
     merged: bool  # every file counts, not only the strongest that has the setting
     empty_allows: bool

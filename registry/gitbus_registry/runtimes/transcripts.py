@@ -31,12 +31,17 @@ class Response(NamedTuple):
 
 
 class Parser:
-    """`read` keeps the size of the main conversation in memory["context"], and its limit in "window" or "model"."""
+    """Reads one runtime's transcripts, a line at a time."""
 
     # A line without any of these is of no interest, and is not parsed.
     markers: ClassVar[tuple[bytes, ...]]
 
     def read(self, record: dict[str, Any], memory: Memory) -> Response | None:
+        """Return the model response that a record reports, if any.
+
+        It also keeps the main conversation's size in memory["context"], and that size's limit in memory["window"] or,
+        by name, in memory["model"].
+        """
         raise NotImplementedError
 
     def subagents(self, path: Path, memory: Memory) -> Iterator[Path]:
@@ -100,7 +105,7 @@ class Codex(Parser):
         return None
 
     def subagents(self, path: Path, memory: Memory) -> Iterator[Path]:
-        """They lie in the folder of the day on which each began, as YYYY/MM/DD, and name their session."""
+        """Yield the later rollouts that name this session. Each lies in the folder YYYY/MM/DD of the day it began."""
         if "session" not in memory or len(path.parents) < 4:
             return
         days = {path.parent, *sorted(path.parents[3].glob(f"{datetime.now():%Y/%m}/*"))[-2:]}
@@ -158,7 +163,7 @@ def _count(value: object) -> int:
 
 
 def _model(name: str) -> str:
-    """Only what looks like a model's name is kept, since it travels on the bus."""
+    """Return a model's name, or UNKNOWN_MODEL if it does not look like one. The name is published on the bus."""
     return name if MODEL.fullmatch(name) else UNKNOWN_MODEL
 
 
