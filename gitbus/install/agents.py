@@ -25,6 +25,8 @@ from .switches import noting_errors
 
 @dataclass
 class Verdict:
+    """What `doctor` found for one agent."""
+
     agent: AgentView
     findings: list[Finding] = field(default_factory=list)
     manifest: Manifest | None = None  # of the runtime whose hooks were checked
@@ -32,7 +34,7 @@ class Verdict:
 
 
 def verdicts(roster: list[AgentView], home: Home) -> list[Verdict]:
-    """One for each local agent that has a runtime."""
+    """Return a verdict for each local agent that has a runtime."""
     config = Config(home.config)
     with suppress(RegistryError):  # `status` reports it
         config.refresh()
@@ -64,7 +66,7 @@ def _verdict(agent: AgentView, other_way_in: str | None) -> Verdict:
 
 
 def _other_way_in(agent: AgentView, config: Config, home: Home) -> str | None:
-    """How it gets its mail, if that takes no hook."""
+    """Return how an agent gets its mail without hooks, as the end of a sentence, or None if it needs them."""
     settings = config.agent(agent["name"])
     words = shlex.split(settings.get("launch", {}).get("command", ""))
     with suppress(psutil.Error):

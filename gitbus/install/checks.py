@@ -56,7 +56,11 @@ def installed(directory: Path) -> Installed:
 
 
 def _judge_settings(manifest: Manifest, directory: Path, found: list[Finding], unseen: dict[str, str]) -> None:
-    """The runtime may never be used here. So its trust and its unreadable files are findings only for an agent."""
+    """Add to `found` the settings that switch gitbus off, and to `unseen` what could not be checked.
+
+    Missing trust and unreadable files go in `unseen`, since the runtime may never be used in this directory.
+    `of_session` makes findings of them for an agent that does use it.
+    """
     problems = switches.findings(manifest, directory)
     found += [problem for problem in problems if problem["code"] != "bad_config"]
     reasons = [problem for problem in problems if problem["code"] == "bad_config"]
@@ -104,6 +108,7 @@ def _of_hooks(manifest: Manifest, hooks: list[InstalledPart], directory: Path) -
 
 
 def _of_install(manifest: Manifest, hooks: InstalledPart, directory: Path) -> Iterator[Finding]:
+    """Check hooks that `install` wrote: that the files are up to date, and that the hook answers."""
     again = _again(manifest, hooks)
     command = hooks.edit.hook_commands(hooks.text)[0]
     launch = Launch.of(command)
@@ -119,6 +124,7 @@ def _of_install(manifest: Manifest, hooks: InstalledPart, directory: Path) -> It
 
 
 def _of_package(manifest: Manifest, hooks: InstalledPart, directory: Path) -> Iterator[Finding]:
+    """Check the hooks of gitbus's plugin or extension: that they are this version's, and that they answer."""
     package, launch = packages.installed(manifest, directory), PackageLaunch()
     assert package
     name = f"gitbus's {package.layout.noun} for {manifest.title}"
@@ -134,6 +140,7 @@ def _of_package(manifest: Manifest, hooks: InstalledPart, directory: Path) -> It
 
 
 def _missing(manifest: Manifest, kind: str, directory: Path) -> Finding:
+    """Return the finding for hooks or an MCP server that a session in `directory` would not find."""
     if (package := packages.installed(manifest, directory)) and not package.is_enabled:
         message = f"{manifest.title} has gitbus's {package.layout.noun}, but it is not enabled in {directory}."
         return finding(f"{kind}_off", message, f"In {directory}, run: {package.layout.enable}")
@@ -158,6 +165,7 @@ def _install(manifest: Manifest, scope: str, project: Path) -> str:
 
 
 def stale_copies(committer: Json) -> list[Finding]:
+    """Report each `gitbus` on PATH, and the running committer, if its version is not this one."""
     versions: dict[str, str] = {}
     for directory in filter(os.path.isabs, os.get_exec_path()):
         program = os.path.realpath(os.path.join(directory, "gitbus"))

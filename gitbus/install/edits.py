@@ -23,23 +23,30 @@ _SKILL = Path(__file__).with_name("skill.md")
 
 
 class Syntax(Protocol):
+    """What the modules `jsonc` and `toml` both offer."""
+
     def put(self, text: str, key: jsonc.Key, value: Any) -> str: ...
     def remove(self, text: str, key: jsonc.Key) -> str: ...
 
 
 @dataclass(frozen=True)
 class Edit:
+    """One part of gitbus, such as its hooks, at one key of a file. A subclass knows its format."""
+
     manifest: Manifest
     part: Part
     key: tuple[str, ...]
 
     def add(self, text: str, launch: Launch) -> str:
+        """Return the text with this part added, or brought up to date."""
         raise NotImplementedError
 
     def strip(self, text: str) -> str:
+        """Return the text without this part."""
         raise NotImplementedError
 
     def hook_commands(self, text: str) -> list[str]:
+        """Return the shell commands of gitbus's hooks in the text."""
         return []
 
     @property
@@ -68,7 +75,7 @@ class Edit:
 
 
 class McpEntry(Edit):
-    """Fields that the user added to the entry, such as approvals, outlast a repeated install."""
+    """gitbus's entry among a runtime's MCP servers. Installing again keeps fields that the user has added to it."""
 
     def add(self, text: str, launch: Launch) -> str:
         words = launch.mcp()
@@ -92,6 +99,8 @@ class McpEntry(Edit):
 
 
 class WholeFile(Edit):
+    """A file that is all gitbus's: a plugin or a skill. A marker in it shows that gitbus may replace it."""
+
     def add(self, text: str, launch: Launch) -> str:
         if text and _MARK not in text:
             raise ValueError("gitbus did not write it")

@@ -17,6 +17,7 @@ _MOST_BYTES = 64 * 1024 * 1024
 
 @contextmanager
 def blaming(path: Path) -> Iterator[None]:
+    """Turn a failure to read or parse into a `bad_config` refusal that names this file."""
     try:
         yield
     except (OSError, ValueError, RecursionError) as error:
@@ -26,15 +27,19 @@ def blaming(path: Path) -> Iterator[None]:
 
 @dataclass
 class File:
-    """`text` has no BOM and plain line ends, and is None where there is no file."""
+    """One of the user's files, with a planned change.
+
+    `stored` is what is on disk. `original` is the same without a BOM and with plain line ends, and `text` is what that
+    is to become. Each is None where there is no file.
+    """
 
     path: Path
     target: Path  # with links followed
     stored: str | None
     original: str | None
     text: str | None
-    private: bool = False
-    holds: list[str] = field(default_factory=list)
+    private: bool = False  # if it is new, only its owner may read it
+    holds: list[str] = field(default_factory=list)  # the kinds of part that the plan adds or removes
 
     @classmethod
     def read(cls, path: Path, private: bool = False) -> "File":
@@ -70,11 +75,15 @@ def _line_end(stored: str) -> str:
 
 
 def nearest_directory(path: Path) -> Path:
+    """Return the nearest directory above a path that exists."""
     return next(parent for parent in path.parents if parent.exists())
 
 
 def write(files: Sequence[File], kept: Iterable[Path]) -> None:
-    """Every new content is on disk before any file is replaced. Emptied directories go, but for those kept."""
+    """Create, replace or remove the changed files, and remove the directories that this empties, except `kept`.
+
+    All new contents are written to temporary files first, so that a full disk or a read-only file changes nothing.
+    """
     changed = [file for file in files if file.action != "unchanged"]
     with ExitStack() as cleanup:
         stops = {*kept, *(nearest_directory(file.target) for file in changed if file.action == "create")}
@@ -94,6 +103,7 @@ def write(files: Sequence[File], kept: Iterable[Path]) -> None:
 
 
 def _stage(file: File, cleanup: ExitStack) -> Path | None:
+    """Write a file's new contents beside it, with its owner and mode. Returns that path, or None for a removal."""
     with blaming(file.path):
         found = None if file.original is None else file.target.stat()
         if found and not (found.st_mode & 0o222 and os.access(file.target.parent, os.W_OK)):

@@ -9,13 +9,15 @@ from .launch import Launch, calls_hook
 
 
 class Handler(NamedTuple):
+    """One hook in a runtime's settings."""
+
     event: str
     key: jsonc.Key  # where it is in the file
     fields: dict[str, Any]
 
 
 class Hooks(Edit):
-    """What the layouts share. Each says where its handlers are, and how to add and remove them."""
+    """Adds and removes gitbus's hooks. Each subclass says where one layout keeps them."""
 
     def add(self, text: str, launch: Launch) -> str:
         events = self.manifest.hooks.installed
@@ -62,6 +64,8 @@ class Hooks(Edit):
         return next(name for name, value in self.part.entry.items() if value == placeholder)
 
     def _wanted(self, event: str, moment: str, launch: Launch) -> list[dict[str, Any]]:
+        """Return the handlers that an event should have: gitbus's hook, and for some runtimes its waiter."""
+
         def handler(command: str, fields: Any) -> dict[str, Any]:
             values = {"$command": command, "$event": event}
             entry = {name: values.get(str(value), value) for name, value in self.part.entry.items()}

@@ -19,6 +19,8 @@ _decode_at = json.JSONDecoder().raw_decode
 
 
 class _Item(NamedTuple):
+    """A member of an object or array: its name or index, and the offsets of its start, its value and its end."""
+
     name: str | int
     start: int
     value: int
@@ -26,7 +28,7 @@ class _Item(NamedTuple):
 
 
 def loads(text: str, comments: bool = True) -> Any:
-    """A file with nothing in it is an empty object."""
+    """Parse JSON, with comments and trailing commas if `comments` is set. An empty file is an empty object."""
     if comments:
         text = _without_trailing_commas(_blanked(text))
     return json.loads(text) if text.strip() else {}
@@ -85,6 +87,7 @@ def nested(key: Key, value: Any) -> Any:
 
 
 def _append(text: str, plain: str, opening: int, items: list[_Item], closing: int, name: str | int, value: Any) -> str:
+    """Add a last item to the container between `opening` and `closing`, in the style of those that it has."""
     label = f"{json.dumps(name)}: " if isinstance(name, str) else ""
     if items and "\n" not in text[opening:closing]:
         return f"{text[: items[-1].end]}, {label}{json.dumps(value)}{text[items[-1].end :]}"
@@ -101,6 +104,7 @@ def _append(text: str, plain: str, opening: int, items: list[_Item], closing: in
 
 
 def _blanked(text: str) -> str:
+    """Return the text with spaces in place of its comments."""
     return _COMMENT.sub(lambda found: found[1] or re.sub(r"[^\n]", " ", found[0]), text)
 
 

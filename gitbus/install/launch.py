@@ -24,7 +24,7 @@ _FALLBACKS = re.compile(
 
 @dataclass(frozen=True)
 class Launch:
-    """What to fall back on when the runtime's own environment lacks it."""
+    """Builds those commands. Its fields are what they fall back on if the runtime's environment lacks it."""
 
     programs: str | None = None  # the directory that holds gitbus and gitbus-hook
     home: str | None = None
@@ -32,7 +32,11 @@ class Launch:
 
     @classmethod
     def here(cls, scope: str, bake_home: bool = True) -> "Launch":
-        """Without `bake_home`, the commands name no bus, and so use that of the project that they run in."""
+        """Return what runs this installation of gitbus, for settings in this scope.
+
+        With `bake_home`, a GITBUS_HOME that is set now is written into the commands. Otherwise they name no bus, and
+        use that of the project that they run in.
+        """
         found = shutil.which(HOOK)
         # A project's files are often shared. A virtual environment, though, may not be active when the runtime starts.
         lasting = found and not Path(found).parents[1].joinpath("pyvenv.cfg").exists()
@@ -42,16 +46,22 @@ class Launch:
 
     @classmethod
     def of(cls, command: str) -> "Launch":
+        """Read the fields back from an installed command."""
         found = _FALLBACKS.match(command)
         assert found
         return cls(**{name: word and shlex.split(word)[0] for name, word in found.groupdict().items()})
 
     def hook(self, runtime: str) -> str:
-        """Exits 0 whatever became of gitbus: runtimes take other codes as an order to drop the user's prompt."""
+        """Return the hook's shell command.
+
+        It exits 0 even if gitbus is missing or fails, since runtimes take other codes as an order to drop the user's
+        prompt.
+        """
         is_there, program = self._hook_program()
         return f"{self._setup()}{is_there} || exit 0; {program} {runtime} || true"
 
     def waiter(self, runtime: str) -> str:
+        """Return the shell command of the hook that waits in the background for mail."""
         is_there, program = self._hook_program()
         return f"{self._setup()}{is_there} || exit 0; exec {program} {runtime} --wait"
 

@@ -19,6 +19,8 @@ from .locating import folders_down_to, top_and_main
 
 @dataclass(frozen=True)
 class Layer:
+    """The settings in one file, or the environment's variables."""
+
     source: str  # as a finding names it
     is_projects: bool
     settings: Any
@@ -47,7 +49,7 @@ def read(files: Iterable[str], directory: Path, mentioning: str = "") -> list[La
 
 
 def words(value: Any) -> str:
-    """What a pattern is matched with. `{"serverCommand": ["gitbus", "mcp"]}` gives `gitbus mcp`."""
+    """Flatten a setting to text, for a pattern to match. `{"serverCommand": ["gitbus", "mcp"]}` gives `gitbus mcp`."""
     if isinstance(value, list | dict):
         return " ".join(map(words, value.values() if isinstance(value, dict) else value))
     return value if isinstance(value, str) else shown(value)
@@ -58,6 +60,10 @@ def shown(value: Any) -> str:
 
 
 def _paths(file: str, directory: Path) -> list[Path]:
+    """Return the existing files that a manifest's path names.
+
+    `$above/` stands for each folder from the checkout's top down to `directory`, and `$main/` for the main checkout.
+    """
     start, _, rest = file.partition("/")
     if start == "$above":
         paths = [folder / rest for folder in folders_down_to(directory)]

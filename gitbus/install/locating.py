@@ -1,4 +1,4 @@
-"""The files that give gitbus to a session, among those that its runtime reads from the directory that it starts in."""
+"""Finds gitbus's entries in the settings files that a runtime reads when it starts in a directory."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -24,7 +24,7 @@ class InstalledPart:
 
 
 def installed_parts(manifest: Manifest, kind: str, directory: Path) -> list[InstalledPart]:
-    """Where a session finds gitbus's hooks, MCP server or instructions."""
+    """Return the files in which a session in `directory` finds gitbus's hooks, MCP server or instructions."""
     folders = folders_down_to(directory) if kind in manifest.switches.read_above else [directory]
     # In the home directory, a project's settings are the user's.
     scopes = [*(("project", folder) for folder in folders if folder != Path.home()), ("user", directory)]
@@ -33,7 +33,10 @@ def installed_parts(manifest: Manifest, kind: str, directory: Path) -> list[Inst
 
 
 def _is_read(installed: InstalledPart) -> bool:
-    """A runtime turns to the main checkout's folder of settings only from a worktree that has such a folder too."""
+    """Whether the runtime reads this file.
+
+    It reads the main checkout's settings only from a worktree that has a folder for settings too.
+    """
     part = installed.edit.part
     if installed.scope != "project" or not part.in_main_checkout:
         return True
@@ -41,6 +44,7 @@ def _is_read(installed: InstalledPart) -> bool:
 
 
 def parts_in(plan: Plan, kind: str) -> list[InstalledPart]:
+    """Return the files of a plan's scope that already have gitbus's entries of this kind."""
     found = []
     for part in plan.manifest.install.parts:
         try:
@@ -62,7 +66,7 @@ def _has_ours(edit: Edit, text: str) -> bool:
 
 
 def folders_down_to(directory: Path) -> list[Path]:
-    """From the top of its checkout."""
+    """Return each folder from the top of the checkout down to `directory`."""
     top = top_and_main(directory)[0]
     return [folder for folder in (*reversed(directory.parents), directory) if folder.is_relative_to(top)]
 

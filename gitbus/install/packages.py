@@ -45,7 +45,7 @@ def installed_parts(manifest: Manifest, kind: str, directory: Path) -> list[Inst
 
 
 def enabled(manifest: Manifest, directory: Path) -> Package | None:
-    """For a report that is not about faults. What cannot be read is left to `doctor`."""
+    """Return the package's layout if it is installed and enabled. Errors count as no, and are left to `doctor`."""
     with suppress(Error):
         if (found := installed(manifest, directory.resolve())) and found.is_enabled:
             return found.layout
@@ -73,12 +73,15 @@ def _is_enabled(layout: Package, directory: Path) -> bool:
 
 
 def _fits(pattern: str, directory: Path) -> bool:
-    """A pattern is a path that ends in a slash. With a star after that, it takes in the folders below."""
+    """Whether a pattern matches a directory. A pattern is a path that ends in a slash, or in `/*` for all below it."""
     return bool(re.fullmatch(".*".join(map(re.escape, pattern.split("*"))), os.path.join(directory, "")))
 
 
 def _values(place: Place, directory: Path) -> list[Any]:
-    """A file that cannot hold the key is not parsed, so that its faults are not blamed on a package."""
+    """Return the values of a setting.
+
+    A file that does not mention the key is not parsed, so that its faults are not blamed on the package.
+    """
     read = layers.read([place.file], directory, mentioning=max(place.key, key=lambda name: "gitbus" in name))
     return [value for layer in read for value in _under(layer.settings, place.key)]
 

@@ -35,7 +35,7 @@ _COMMENT = re.compile(r"^<!--.*-->\n", re.MULTILINE)
 
 
 class PackageLaunch(Launch):
-    """A package is the same on every machine, so it has no fallback. Its hook says that it is the package's."""
+    """The commands in a package. They name no path of this machine, and tell the hook that a package ran it."""
 
     def hook(self, runtime: str) -> str:
         return f"export {PACKAGE_VARIABLE}=1; {super().hook(runtime)}"

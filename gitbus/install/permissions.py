@@ -25,6 +25,8 @@ Grant = tuple[list[str], Any]
 
 @dataclass(frozen=True)
 class Permissions(Edit):
+    """Adds the entries that a manifest's `allow` lists, and never replaces a value of the user's."""
+
     granted: list[Grant] = field(default_factory=list)  # what gitbus has added to this file. `add` extends it.
 
     def add(self, text: str, launch: Launch) -> str:
@@ -71,6 +73,7 @@ def _holds(found: Any, value: Any) -> bool:
 
 
 def _grants(key: list[str], value: Any) -> Iterator[Grant]:
+    """Flatten a manifest's nested settings to one grant for each value or list item."""
     if isinstance(value, dict):
         for pattern, inner in value.items():
             for name in _expanded(pattern):
@@ -82,7 +85,10 @@ def _grants(key: list[str], value: Any) -> Iterator[Grant]:
 
 
 def _expanded(pattern: Any) -> list[Any]:
-    """A text with `$command` once for each command. Anything else once, with the lists in it expanded."""
+    """Return a text once for each of SAFE_COMMANDS if it has `$command`, and anything else once.
+
+    Such texts inside a list are expanded in place.
+    """
     if isinstance(pattern, str) and "$command" in pattern:
         return [pattern.replace("$command", f"gitbus {command}") for command in SAFE_COMMANDS]
     if isinstance(pattern, list):

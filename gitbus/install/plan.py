@@ -27,6 +27,7 @@ _EDITS = {"plugin": WholeFile, "skill": WholeFile, "section": Section}
 
 
 def manifest_of(runtime: str) -> Manifest:
+    """Return a runtime's manifest, given its name in any case. Raises Refused if it is unknown or malformed."""
     try:
         return runtimes.load(runtime if runtime in runtimes.names() else runtime.lower())
     except RegistryError as error:
@@ -35,6 +36,8 @@ def manifest_of(runtime: str) -> Manifest:
 
 @dataclass
 class Plan:
+    """The changes to one runtime's settings in one scope. `install` or `uninstall` plans, and `carry_out` writes."""
+
     manifest: Manifest
     scope: str
     project: Path
@@ -42,15 +45,18 @@ class Plan:
     ignored: list[str] = field(default_factory=list)  # why the runtime will not read a file
     warnings: list[str] = field(default_factory=list)  # what the change means for other hooks and set-ups
     _notes: dict[Path, UndoNote] = field(default_factory=dict)
-    _overruled: list[str] = field(default_factory=list)
-    _kept: set[Path] = field(default_factory=set)
+    _overruled: list[str] = field(default_factory=list)  # permissions at which the user has a value of their own
+    _kept: set[Path] = field(default_factory=set)  # directories that stay, even if they become empty
 
     def places(self, part: Part) -> list[tuple[File, Edit]]:
         """The files in which the runtime looks for this part."""
         return self._places(part, self._main_checkout() if part.in_main_checkout else self.project)
 
     def chosen(self, part: Part) -> tuple[File, Edit] | None:
-        """The first file that exists, or else the first. One of another shape counts only if it has such entries."""
+        """Return the file to install a part in: the first of its places that exists, or else the first of all.
+
+        A place with another format or key than the first counts only if the file already has entries there.
+        """
         places = self.places(part)
         for file, edit in places:
             with blaming(file.path):
@@ -59,7 +65,7 @@ class Plan:
         return places[0] if places else None
 
     def install(self, launch: Launch, allow: bool = False) -> "Plan":
-        """Without `allow`, permissions stay as they are."""
+        """Plan to add each part of gitbus. Permissions are added only with `allow`."""
         chosen = list(filter(None, map(self.chosen, self._parts())))
         edits = {file.target: [edit for its_file, edit in chosen if its_file is file] for file, _ in chosen}
         for file, edit in chosen:
@@ -82,6 +88,7 @@ class Plan:
         return self
 
     def uninstall(self) -> "Plan":
+        """Plan to take each part of gitbus out, unless another runtime or the main checkout still uses it."""
         for part in self._parts():
             # An earlier version wrote into a worktree even what the runtime reads from the main checkout.
             for file, edit in (*self.places(part), *self._places(part, self.project)):
@@ -108,6 +115,7 @@ class Plan:
         return [*traits.approve[self.scope], *(own if allowed else traits.approve_tools)]
 
     def carry_out(self) -> None:
+        """Write the changed files and their undo notes."""
         roots = {self.project.resolve(), Path.home().resolve()}
         files.write([*(note.file for note in self._notes.values()), *self.files.values()], self._kept | roots)
 
@@ -128,13 +136,14 @@ class Plan:
         return _EDITS.get(part.format, usual)(self.manifest, part, key)
 
     def _main_checkout(self) -> Path:
-        """In a linked worktree, the project's counterpart in the main checkout."""
+        """Return the project's directory or, in a linked worktree, the same directory of the main checkout."""
         for checkout in projects.checkouts_around(str(self.project))[:1]:
             if checkout.main != checkout.top and not checkout.is_disowned and Path(checkout.main, ".git").is_dir():
                 return checkout.main / self.project.resolve().relative_to(checkout.top)
         return self.project
 
     def _has(self, kind: str) -> bool:
+        """Whether the runtime's files have gitbus's entries of this kind."""
         parts = [part for part in self.manifest.install.parts if part.kind == kind]
         try:
             places = [(file.text or "", edit) for part in parts for file, edit in self.places(part)]
@@ -184,6 +193,7 @@ class Plan:
 
 
 def _stripped(file: File, text: str | None, edits: list[Edit]) -> str:
+    """Return the text without what these edits add. `file` is named in errors."""
     text = text or ""
     with blaming(file.path):
         for edit in edits:

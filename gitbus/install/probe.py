@@ -21,7 +21,10 @@ _LIMIT_S = 30
 
 
 def fault(hooks: InstalledPart, command: str, directory: Path, again: str) -> Finding | None:
-    """Why the command would not reach this bus from `directory`. `again` says how to install it afresh."""
+    """Return why a hook's command would not reach this bus from `directory`.
+
+    `again` is the remedy: how to reinstall.
+    """
     home, launch = Home(), Launch.of(command)
     if not launch.home and (wrong_bus := _wrong_bus(directory, home)):
         return wrong_bus
@@ -30,7 +33,7 @@ def fault(hooks: InstalledPart, command: str, directory: Path, again: str) -> Fi
 
 
 def _wrong_bus(directory: Path, home: Home) -> Finding | None:
-    """Found without running the hook, which would start the other bus's committer."""
+    """Return a finding if `directory` leads to another bus. The hook is not run: it would start that committer."""
     try:
         reached = Home(directory=str(directory)).path
     except Error as error:
@@ -48,6 +51,7 @@ def _wrong_bus(directory: Path, home: Home) -> Finding | None:
 
 
 def _fault(scope: str, launch: Launch, command: str, directory: Path, home: Home) -> tuple[str, str] | None:
+    """Return the code and description of what is wrong with the hook. It is run only if it is this gitbus's."""
     if launch.home and os.path.realpath(launch.home) != home.path:
         return "hook_wrong_bus", f"was installed for the bus in {launch.home}, not {home.path}"
     search = os.pathsep.join(filter(None, [*([] if launch.python else os.get_exec_path()), launch.programs]))
@@ -63,7 +67,7 @@ def _fault(scope: str, launch: Launch, command: str, directory: Path, home: Home
 
 
 def _is_our_python(path: str) -> bool:
-    """It may be `python` or `python3`, according to how gitbus was started."""
+    """Whether a path is this interpreter, under any name in its directory, such as `python` or `python3`."""
     ours = Path(sys.executable)
     return Path(path).parent == ours.parent and os.path.realpath(path) == os.path.realpath(ours)
 

@@ -12,6 +12,8 @@ from gitbus.home import Home
 
 
 class Service(NamedTuple):
+    """A service's file, and the shell commands that enable and disable it."""
+
     path: Path
     content: bytes
     enable: str

@@ -26,6 +26,8 @@ from .plan import manifest_of
 
 
 class Target(NamedTuple):
+    """The folder in which one runtime looks for one skill."""
+
     runtime: str
     path: Path
     installed: dict[str, File] | None  # what gitbus has put there before
@@ -94,6 +96,7 @@ def _directories(manifest: Manifest, project: Path) -> dict[str, Path]:
 
 
 def _target(runtime: str, path: Path) -> Target:
+    """Return what gitbus has installed at a path. Raises Refused if it has been edited since."""
     if not (record := _record(path)):
         return Target(runtime, path, None, None)
     if _digests(files := read_folder(path)) != record.get("files") or any(path.rglob(".git")):

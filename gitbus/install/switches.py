@@ -41,7 +41,7 @@ def findings(manifest: Manifest, directory: Path) -> list[Finding]:
 
 @contextmanager
 def noting_errors(found: list[Finding]) -> Iterator[None]:
-    """A file that cannot be used becomes a finding."""
+    """Catch an Error, such as that of a file that cannot be parsed, and add it to `found` as a finding."""
     try:
         yield
     except Error as error:
@@ -60,6 +60,12 @@ def _is_bypassed(manifest: Manifest, rule: Rule, directory: Path) -> bool:
 
 
 def _broken(manifest: Manifest, rule: Rule, read: list[Layer], directory: Path) -> Iterator[Finding]:
+    """Yield a finding for each setting in these layers that switches gitbus off by this rule.
+
+    An `is` rule matches the whole value, and a `has` rule any one entry. A `lacks` rule is for an allow-list, and
+    applies when no entry matches.
+    """
+
     def off(layer: Layer, key: str, cause: str, remedy: str) -> Finding:
         message = f"{manifest.title} {_STOPPED[rule.stops]}: in {layer.source}, {key} {cause}."
         return finding(f"{rule.stops}_off", message, remedy)

@@ -37,6 +37,7 @@ def put(text: str, key: Sequence[Any], value: Any) -> str:
 
 
 def remove(text: str, key: Sequence[Any]) -> str:
+    """Take a value out, keeping the comments that follow it."""
     wanted = _without_empty(_delete(tomllib.loads(text), key))
     for candidate in _cuts(text, key):
         with suppress(tomllib.TOMLDecodeError):
@@ -46,7 +47,10 @@ def remove(text: str, key: Sequence[Any]) -> str:
 
 
 def _cuts(text: str, key: Sequence[Any]) -> Iterator[str]:
-    """The text without every table at this key, and then without each one, or each two that follow one another."""
+    """Yield texts that may be the file without this key.
+
+    The first lacks every table at the key. The rest lack one such table, or two that follow one another.
+    """
     tables = _tables(text, key)
     for gone in (tables, *(tables[at : at + count] for count in (1, 2) for at in reversed(range(len(tables))))):
         cut = text
@@ -56,7 +60,7 @@ def _cuts(text: str, key: Sequence[Any]) -> Iterator[str]:
 
 
 def _tables(text: str, key: Sequence[Any]) -> list[re.Match[str]]:
-    """Those whose headers start with the key's names."""
+    """Return the tables whose headers start with the key's names."""
     names = r"\s*\.\s*".join(f"[\"']?{re.escape(name)}[\"']?" for name in key if isinstance(name, str))
     return [table for table in _TABLE.finditer(text) if re.match(rf"\s*\[+\s*{names}\s*[].]", table["header"])]
 

@@ -1,4 +1,7 @@
-"""What a runtime has recorded of its user's trust, where its manifest says. Without it, gitbus is skipped silently."""
+"""Reads which folders and hooks a runtime's user has trusted.
+
+A runtime silently skips gitbus where trust is missing.
+"""
 
 import hashlib
 import json
@@ -28,7 +31,7 @@ def of_folder(manifest: Manifest, directory: Path) -> bool | None:
 
 
 def refused(manifest: Manifest, directory: Path) -> Iterator[Finding]:
-    """What the user has said no to."""
+    """Yield a finding for a folder that the user has refused to trust, and for hooks that they have switched off."""
     folders = manifest.switches.folders
     if folders and of_folder(manifest, directory) is False and _needs_folder(manifest, directory):
         message = f"{manifest.title} is told not to trust {directory}, so it does not load gitbus there."
@@ -39,7 +42,7 @@ def refused(manifest: Manifest, directory: Path) -> Iterator[Finding]:
 
 
 def awaited(manifest: Manifest, directory: Path) -> Iterator[Finding]:
-    """What the user has yet to say yes to."""
+    """Yield a finding for a folder, and for hooks, that the user has yet to trust."""
     start = f"Start {manifest.binaries[0]} in {directory}"
     if of_folder(manifest, directory) is None and _needs_folder(manifest, directory):
         message = f"{manifest.title} does not trust {directory} yet, so it does not load gitbus there."
@@ -60,7 +63,7 @@ def _events(hooks: list[tuple[Path, str]]) -> str:
 
 
 def _needs_folder(manifest: Manifest, directory: Path) -> bool:
-    """Most runtimes load the user's own hooks and servers in any folder."""
+    """Whether gitbus loads only in a trusted folder. Most runtimes load what is installed for the user anywhere."""
     held = [locating.installed_parts(manifest, kind, directory) for kind in ("hooks", "mcp")]
     only_the_projects = any({installed.scope for installed in parts} == {"project"} for parts in held)
     return only_the_projects or bool(manifest.switches.folders and manifest.switches.folders.binds_user)
@@ -111,7 +114,7 @@ def _hooks(manifest: Manifest, directory: Path) -> Iterator[tuple[Path, str, dic
 
 
 def _hash(label: str, group: dict[str, Any], handler: Mapping[str, Any]) -> str:
-    """Of the hook's group with only that hook in it, as sorted and compact JSON."""
+    """Return the hash that the runtime records for a hook: of its group with only it, as sorted, compact JSON."""
     identity = {**group, "event_name": label, "hooks": [handler]}
     text = json.dumps(identity, sort_keys=True, separators=(",", ":"), ensure_ascii=False, default=str)
     return f"sha256:{hashlib.sha256(text.encode(errors='replace')).hexdigest()}"

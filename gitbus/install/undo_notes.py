@@ -1,7 +1,7 @@
-"""What `uninstall` could not know from a file alone.
+"""Notes that let `uninstall` put a file back exactly as it was.
 
-That is which permissions gitbus added, and that `"hooks": {}`, or an empty directory, was there before. Most installs
-leave no such note. One holds the difference only, since settings can hold secrets.
+A note holds what the file alone cannot show: which permissions gitbus added, and that `"hooks": {}` or an empty
+directory was there before. Most installs need none. It holds only the difference, since settings can hold secrets.
 """
 
 import hashlib
@@ -58,7 +58,10 @@ class UndoNote:
         return {Path(self._facts[name]) for name in ("directory", "beside") if name in self._facts}
 
     def _beside(self) -> str:
-        """The nearest directory that was there before the first note, so that the last one to go leaves no other."""
+        """Return the nearest directory that existed before the first note was written.
+
+        Removing the last note removes the directories below that one.
+        """
         other = next(self.file.target.parent.glob("*.json"), None)
         return str((other and _facts(File.read(other)).get("beside")) or nearest_directory(self.file.target))
 

@@ -23,6 +23,8 @@ from .record import Record
 
 
 class Setup:
+    """What `gitbus setup` would do in the current project. Nothing is written before `carry_out`."""
+
     def __init__(self, bus: str | None, runtimes: Sequence[str], remote: str | None) -> None:
         self.project = Project.here()
         self.home = Home(None if bus is None else path_of_bus(bus))
@@ -85,6 +87,7 @@ class Setup:
             self._record.save(self.list)
 
     def _look(self) -> None:
+        """Read the present state of the project, the list and the bus, from which the steps follow."""
         self.list, self._record = self.project.list_with(self.home), Record.load()
         former = self.project.home()
         self._left = former if former and former.path != self.home.path and former.exists() else None

@@ -16,18 +16,19 @@ _LONGEST_STEM = 56
 
 
 def joined(agents: Sequence[AgentView]) -> str | None:
-    """Their name, if they are a human of this machine already."""
+    """Return the user's name on the bus, if they have already joined as a human on this machine."""
     pattern = re.compile(rf"{re.escape(_user_name())}(-\d+)?")
     return next((a["name"] for a in agents if a["human"] and a["local"] and pattern.fullmatch(a["name"])), None)
 
 
 def free_names(agents: Sequence[AgentView]) -> Iterator[str]:
-    """Their user name, then that with a number, leaving out what these agents have."""
+    """Yield the names that the user could take: their login name, then that with -2, -3 and so on."""
     stem, taken = _user_name(), {*names.RESERVED, *(agent["name"] for agent in agents)}
     return (name for number in count(1) if (name := stem if number == 1 else f"{stem}-{number}") not in taken)
 
 
 def join(session: Session, agents: Sequence[AgentView]) -> AgentView:
+    """Join the user as a human, under the first name that is free."""
     candidates = free_names(agents)
     while True:
         try:

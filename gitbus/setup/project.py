@@ -17,12 +17,15 @@ _HEADING = "# Projects that `gitbus setup` has tied to a bus: a main checkout, a
 
 @dataclass(frozen=True)
 class Project:
+    """A git repository with all of its worktrees."""
+
     main: str
     # All that its working trees resolve to. That is more than `main` where the repository lies apart or is bare.
     paths: tuple[str, ...]
 
     @classmethod
     def here(cls) -> "Project":
+        """Return the project around the working directory, or raise Refused."""
         try:
             around = projects.checkouts_around(".")
         except FileNotFoundError:
@@ -80,6 +83,7 @@ def _repository_of(main: str) -> str:
 
 
 def _listable(path: str) -> str:
+    """Return the path, or raise Refused if a line of the list cannot hold it."""
     if any(c in "\t\r\n" or "\ud800" <= c <= "\udfff" for c in path) or path != path.strip():
         rule = "A listed path is UTF-8, holds no tab or line break, and does not end in a space. Rename it."
         raise Refused("bad_path", f"{path!r} cannot go in the list of projects. {rule}")

@@ -19,12 +19,13 @@ def chosen(names: Sequence[str]) -> list[Manifest]:
 
 
 def installing(manifest: Manifest, allow: bool) -> Plan:
+    """Plan a runtime's install for the user, and write nothing."""
     # A home in the hook's command would choose the bus for every project.
     return _plan(manifest).install(Launch.here("user", bake_home=False), allow=allow)
 
 
 def install(manifest: Manifest, allow: bool, record: Record) -> Plan:
-    """The record comes first, so that whatever gets written can be undone."""
+    """Install for a runtime, and record what that adds. The record is saved first, so that a crash can be undone."""
     plan, before = installing(manifest, allow), _kinds(_plan(manifest).uninstall())
     if added := _kinds(plan) - before:
         record.parts[manifest.name] = sorted({*record.parts.get(manifest.name, ()), *added})
@@ -36,7 +37,10 @@ def install(manifest: Manifest, allow: bool, record: Record) -> Plan:
 
 
 def removing(runtime: str, record: Record) -> Plan:
-    """Takes out the kinds of setting that setup added. An earlier installation stays, and names its home again."""
+    """Plan to take out the kinds of setting that setup added.
+
+    What was installed before setup stays. If its hooks named a home then, they name it again.
+    """
     manifest, added = manifest_of(runtime), record.parts.get(runtime, [])
     plan = _plan(_with_only(manifest, added))
     if plan.manifest.install.parts:

@@ -14,6 +14,8 @@ from .record import Record
 
 
 class Undo:
+    """What `gitbus setup --undo` would do in the current project. Nothing is written before `carry_out`."""
+
     def __init__(self) -> None:
         self.project = Project.here()
         self._look()
@@ -48,6 +50,7 @@ class Undo:
             self._record.save(self.list)
 
     def _look(self) -> None:
+        """Read the present state of the project, the list and the bus, from which the steps follow."""
         self.home = self.project.home() or Home()
         self.list, self._record = self.project.list_with(None), Record.load()
         self._runtimes = [] if self.project.others() else sorted({*self._record.parts, *self._record.homes})

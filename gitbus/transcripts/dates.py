@@ -40,7 +40,7 @@ _DATE = re.compile(
 
 
 class UnclearDate(ValueError):
-    """Text has the shape of a date, and means none or two."""
+    """Text looks like a date, but is not a valid one or could mean either of two days."""
 
 
 def split_date(text: str) -> tuple[str | None, str]:
@@ -59,7 +59,10 @@ def split_date(text: str) -> tuple[str | None, str]:
 
 
 def _zone(found: re.Match[str]) -> timezone | None:
-    """dateutil is not asked, since it takes GMT-5 to be east of Greenwich, and names by this machine's zone."""
+    """Return the time zone that was written, if any.
+
+    dateutil is not asked, since it takes GMT-5 to be east of Greenwich, and reads names by this machine's zone.
+    """
     if found["sign"]:
         offset = timedelta(hours=int(found["hours"]), minutes=int(found["minutes"] or 0))
         return timezone(-offset if found["sign"] == "-" else offset)

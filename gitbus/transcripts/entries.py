@@ -17,6 +17,8 @@ def fingerprint(entry: Entry) -> str:
 
 
 class Skipped(NamedTuple):
+    """A file or a part of one that was not imported, and why."""
+
     place: str
     reason: str
     code: str = "not_a_message"

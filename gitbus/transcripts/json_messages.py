@@ -28,6 +28,7 @@ class _Record(NamedTuple):
 
 
 def read_directory(directory: Path) -> Transcript:
+    """Read every *.json below a directory, one message to a file."""
     transcript, records = Transcript(), {}
     for path in sorted(_files(directory, transcript), key=_in_counting_order):
         try:
@@ -42,7 +43,7 @@ def read_directory(directory: Path) -> Transcript:
 
 
 def read_lines(path: Path) -> Transcript:
-    """The file's order is kept, whatever its dates say."""
+    """Read a file with one message to a line. Its order is kept, whatever the dates say."""
     transcript, records = Transcript(), []
     for number, line in enumerate(read_text(path).split("\n"), 1):
         try:
@@ -64,7 +65,10 @@ def _completed(transcript: Transcript, records: list[_Record]) -> Transcript:
 
 
 def _without_drafts(records: dict[Path, _Record]) -> list[_Record]:
-    """A router adds the sender, id and date to the copy that it delivers, and keeps the agent's draft in `.sent/`."""
+    """Leave out each file in `.sent/` whose delivered copy is also here.
+
+    A router adds the sender, id and date to the copy that it delivers, and keeps the agent's draft in `.sent/`.
+    """
     delivered: dict[tuple[str, str], list[_Record]] = {}
     for path, record in records.items():
         if path.parent.name != ".sent":
@@ -104,10 +108,13 @@ def _files(directory: Path, transcript: Transcript) -> Iterator[Path]:
 
 
 def _in_counting_order(path: Path) -> tuple[str, Path]:
+    """A sort key that puts 2.json before 10.json."""
     return re.sub("[0-9]+", lambda number: number[0].zfill(20), path.name), path
 
 
 def _record(path: Path, first_line: int, text: str) -> _Record:
+    """Parse one message, or raise Unreadable with the line of the fault."""
+
     def place(name: str) -> str:
         found = re.search(rf'"{name}"\s*:', text) or re.search(r"\S", text)
         return f"{path}:{first_line + text.count(chr(10), 0, found.start() if found else 0)}"
@@ -155,6 +162,7 @@ def _record(path: Path, first_line: int, text: str) -> _Record:
 
 
 def _date(written: str) -> tuple[str | None, datetime]:
+    """Return a date as it will be stored, and as a moment to sort by. A number is a Unix time in s or ms."""
     if not written:
         return None, _UNDATED
     if re.fullmatch(r"[0-9]{9,}(\.[0-9]+)?", written):
@@ -172,7 +180,10 @@ def _date(written: str) -> tuple[str | None, datetime]:
 
 
 def _threaded(found: Iterable[_Record]) -> list[Entry]:
-    """By date, but each after what it answers. The sender's and the recipient's copies are one message."""
+    """Link replies to what they answer, and sort by date, but with each reply after its cause.
+
+    Records with the same key, such as the sender's copy and the recipient's, become one message.
+    """
     records = {record.entry.key: record for record in sorted(found, key=lambda record: record.moment)}
     by_id = {record.id: key for key, record in reversed(records.items()) if record.id}
     in_conversation = {(r.conversation, r.id): key for key, r in reversed(records.items()) if r.id}

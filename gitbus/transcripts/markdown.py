@@ -38,6 +38,7 @@ _ESCAPED = re.compile(rf"\\+(?:{_HEADING}|{_DASHES}| {{0,3}}(?:```|~~~))")
 
 
 def section(message: MessageView) -> str:
+    """Return a message as one section of a handoff file."""
     sender, to, date, subject = message["from"], message["to"], message["created_at"], message["subject"]
     if claims := message.get("imported"):
         subject += f" (imported by {sender})"
@@ -109,7 +110,11 @@ def _date_and_subject(text: str) -> tuple[str | None, str]:
 
 
 def _header_lines(lines: Sequence[str], start: re.Pattern[str]) -> list[int]:
-    """A header in a code fence is quoted. But a fence left open by mistake must not swallow later sections."""
+    """Return the numbers of the lines that start sections.
+
+    A header inside a code fence is only quoted, and starts none. But a fence left open by mistake must not swallow the
+    sections after it.
+    """
     headers = [number for number, line in enumerate(lines) if start.match(line)]
     fences, closers = _fences(lines)
     all_closed_from = [True] * (len(fences) + 1)
@@ -142,6 +147,7 @@ def _fences(lines: Sequence[str]) -> tuple[list[int], dict[int, int]]:
 
 
 def _escaped(lines: list[str]) -> Iterator[str]:
+    """Yield a body's lines, with a backslash before each that would be read as a header, a rule or an open fence."""
     fences, closers = _fences(lines)
     left_open, index = set(), 0
     while index < len(fences):

@@ -32,7 +32,10 @@ class Keys:
         self._seen = Counter[str]()
 
     def next(self, section: Entry, former_key: str = "") -> str:
-        """A section keeps its former key if that was made of the same text. No other gets a reserved one."""
+        """Return the key of the next section: its fingerprint and a count, skipping the reserved keys.
+
+        A section keeps `former_key` if that was made from the same text.
+        """
         content = fingerprint(section)
         if former_key.startswith(content):
             return former_key
@@ -43,7 +46,10 @@ class Keys:
 
 
 def as_keyed(section: Entry) -> Entry:
-    """`section` has all that follows the names in its header as its subject."""
+    """Split a section's date from its subject as version 0.1.0 did.
+
+    The subject of `section` must be all that follows the names in its header.
+    """
     subject, date = section.subject, None
     if written := _DATE.match(subject):
         with suppress(ValueError):
