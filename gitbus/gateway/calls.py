@@ -43,13 +43,18 @@ class _TokenClient(ToolClient):
 
 
 class RemoteCalls(ToolCalls):
+    """Tool calls for the holder of the current request's token. It keeps nothing between calls."""
+
     def __init__(self, home: Home) -> None:
         super().__init__()
         self._home = home
         self._client = _TokenClient(home=home.path)
 
     def hand_over(self, ctx: Ctx, agent: str, messages: Sequence[MessageView]) -> str:
-        """Mark nothing. A response can be lost after it has been written, so only the caller knows that it came."""
+        """Return a line that tells the caller to `ack` the messages, and mark none of them read.
+
+        A response can be lost after it has been written, so only the caller knows that it arrived.
+        """
         ids = json.dumps(list(map(plain.short, messages)), separators=(",", ":"))
         return f"\ngitbus: this mail stays unread, and comes again, until you call ack with ids={ids}" * bool(messages)
 
@@ -72,7 +77,10 @@ class RemoteCalls(ToolCalls):
             raise
 
     def _client_name(self, ctx: Ctx) -> str:
-        """Older versions of MCP give the name only when a session starts, and the gateway keeps no sessions."""
+        """Return the name that an MCP client gives, or else the product in its User-Agent.
+
+        Older versions of MCP give the name only when a session starts, and the gateway keeps no sessions.
+        """
         if current_call.get().is_plain_json:
             return ""
         return super()._client_name(ctx) or (ctx.headers or {}).get("user-agent", "").partition("/")[0]

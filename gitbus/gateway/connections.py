@@ -29,6 +29,8 @@ def descriptors() -> int:
 
 
 class Connection(H11Protocol):
+    """uvicorn's HTTP/1.1 connection, with a timer that drops it if the client stalls for STALL_S."""
+
     # Those that may be waiting for a request, oldest first, each with its timer.
     _unused: ClassVar[dict["Connection", asyncio.TimerHandle]] = {}
 
@@ -56,6 +58,10 @@ class Connection(H11Protocol):
             timer.cancel()
 
     def _drop_if_stalled(self) -> None:
+        """Close the connection, unless a request is being served and its client reads what is written.
+
+        A client that has sent only part of its headers gets a 408 first.
+        """
         self._stop_timer()
         is_served = self.cycle and not self.cycle.response_complete
         if is_served and not self.transport.get_write_buffer_size():

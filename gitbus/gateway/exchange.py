@@ -17,6 +17,8 @@ _HEADERS = [(b"cache-control", b"no-store"), (b"x-content-type-options", b"nosni
 
 
 class Exchange:
+    """Wraps one request's ASGI `receive` and `send`, and tracks how far the body and the response have got."""
+
     def __init__(self, receive: Receive, send: Send) -> None:
         self.receive = receive
         self._send = send
@@ -39,6 +41,7 @@ class Exchange:
         return bytes(message.get("body", b""))
 
     async def read_body(self, declared_bytes: int) -> bytes:
+        """Return the whole body. Raises Refused if it is too large or too slow."""
         body = bytearray()
         try:
             async with asyncio.timeout(_WHOLE_BODY_S):
@@ -53,8 +56,11 @@ class Exchange:
         raise Refused("too_large", f"A request's body has up to {MAX_BODY_BYTES} bytes. Send less.")
 
     async def refuse(self, error: Error) -> None:
-        """Answer at once. Then discard input for a moment, since closing on unread input can destroy the answer."""
-        if not self._has_started:  # a stream that has can only be ended
+        """Send an error as the response, and then discard the rest of the body for up to _DISCARD_S.
+
+        Closing a socket that has unread input resets it, and the client might never see the error.
+        """
+        if not self._has_started:  # a response that has begun can only be ended
             response = response_for(error)
             status, headers = response.status_code, response.raw_headers
             await self.send({"type": "http.response.start", "status": status, "headers": headers})

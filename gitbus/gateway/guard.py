@@ -1,4 +1,4 @@
-"""What every request must pass before a tool sees it: its Host and Origin, its token, its share, and its size."""
+"""The checks that a request must pass before a tool sees it: Host and Origin, token, rate limits, and size."""
 
 import asyncio
 import contextlib
@@ -28,10 +28,12 @@ def host_name(authority: str) -> str | None:
 
 
 class Guard:
+    """ASGI middleware that applies those checks, and turns any Error into an HTTP response."""
+
     def __init__(self, app: ASGIApp, holders: Holders, host_names: Collection[str]) -> None:
         self._app = app
         self._holders = holders
-        # Any other name may be a stranger's that resolves to this machine. Ports are free, as tunnels change them.
+        # Refusing other names stops DNS rebinding. The port is not checked, since tunnels change it.
         self._host_names = {"localhost", "127.0.0.1", "::1", *host_names}
         self._open_calls, self._most_open_calls = 0, min(1000, descriptors() // 3)
 

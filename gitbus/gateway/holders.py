@@ -1,7 +1,7 @@
-"""Who holds a token that works, and each holder's share of the gateway.
+"""The gateway's copy of the list of valid tokens, with each token's open requests and rate limit.
 
-The committer checks the token of every request itself. This copy of its list lets the gateway refuse a stranger
-without troubling the committer, and end the calls of a token that has stopped working.
+The committer checks the token of every request itself. This copy lets the gateway refuse a stranger without asking the
+committer, and end the calls of a token that has stopped working.
 """
 
 import asyncio
@@ -61,7 +61,7 @@ class Holder:
 
     @contextlib.contextmanager
     def call(self) -> Iterator[Call]:
-        """Open a request, unless this token has had its share."""
+        """Count a request as open for the length of the block. Raises Refused if the token is over a limit."""
         now = uptime()
         self._allowance = min(self._rate * _BURST_S, self._allowance + (now - self._counted_at) * self._rate)
         self._counted_at = now
@@ -82,6 +82,8 @@ class Holder:
 
 
 class Holders:
+    """The holder of each valid token, by the token's digest."""
+
     def __init__(self, home: Home, rate: int) -> None:
         self._path = home.file(TOKENS_FILE)
         self._client = AsyncClient(home=home.path)
@@ -100,7 +102,7 @@ class Holders:
         return sum(len(holder.calls) for holder in self._by_digest.values())
 
     async def find(self, token: str) -> Holder:
-        """The holder of a token. Every token that does not work gets the same refusal."""
+        """Return the holder of a token. An unknown, expired or revoked token gets the same refusal."""
         digest = bearer.digest(token)
         await self._refresh(also_if_old=digest in self._by_digest or bool(self._problem))
         holder = self._by_digest.get(digest)
@@ -120,6 +122,7 @@ class Holders:
             holder.end_calls(reason)
 
     async def load(self) -> None:
+        """Fetch the valid tokens from the committer, and end the calls of those that are no longer among them."""
         stamp, asked_at = durable.stamp(self._path), uptime()
         try:
             active = await self._client.request(ActiveTokens())
@@ -132,6 +135,8 @@ class Holders:
             holder.deadline = math.inf if token["left_s"] is None else asked_at + token["left_s"]
 
     async def _refresh(self, also_if_old: bool) -> None:
+        """Load again if the file of tokens has changed, or with `also_if_old`, if the copy is over _FRESH_S old."""
+
         def is_due() -> bool:
             return durable.stamp(self._path) != self._stamp or (also_if_old and uptime() > self._loaded_at + _FRESH_S)
 

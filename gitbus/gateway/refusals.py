@@ -30,11 +30,12 @@ def unauthorized() -> Error:
 
 
 def json_response(document: object, status: int = 200, headers: Mapping[str, str] | None = None) -> Response:
-    """In ASCII, since text that a client has sent may not be valid Unicode."""
+    """Return a JSON response. It is escaped to ASCII, since a client's text may not be valid Unicode."""
     return Response(json.dumps(document) + "\n", status, headers, "application/json")
 
 
 def response_for(error: Error) -> Response:
+    """Return the response for an error. Its code chooses the status, or failing that its class."""
     usual = 404 if error.code.startswith("unknown_") else _STATUS_BY_KIND.get(type(error), 500)
     status = _STATUS_BY_CODE.get(error.code, usual)
     retry = {"Retry-After": str(error.details.get("retry_after", 1))} if status in (429, 503) else None

@@ -69,7 +69,7 @@ def _arguments(body: bytes) -> dict[str, Any]:
 
 
 def _error_behind(failure: ToolError) -> Error:
-    """The SDK wraps whatever a tool raises."""
+    """Return the gitbus error behind a tool's failure, which the SDK has wrapped."""
     cause = failure if isinstance(failure, Failure) else failure.__cause__
     if isinstance(cause, Failure):
         return cause.error

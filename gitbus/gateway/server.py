@@ -26,20 +26,24 @@ USUAL_PORT = 8737
 _TICK_S = 0.2
 # At a stop, calls get this long to finish. Those that remain are mostly waits.
 _LAST_CALLS_S = 1.0
-# asyncio accepts a whole backlog before any connection can make room, so it is told of a short one.
+# asyncio accepts as many connections at once as its backlog holds, before idle ones can be dropped to make room. So it
+# is given a short backlog, and the socket's own is raised afterwards.
 _ACCEPTED_AT_ONCE, _BACKLOG = 16, 2048
 Announce = Callable[[str, bool, bool], None]
 
 
 class _TokenHidingFormatter(logging.Formatter):
-    """The gateway logs no header or URL, but a library's error may quote what a client has sent."""
+    """Replaces tokens in log lines. The gateway logs none, but a library's error may quote a request."""
 
     def format(self, record: logging.LogRecord) -> str:
         return re.sub(rf"{bearer.PREFIX}[\w-]*", "[token]", super().format(record))
 
 
 def serve(host: str, port: int | None, allowed_hosts: Sequence[str], rate: int, announce: Announce) -> None:
-    """Returns after SIGINT or SIGTERM. `announce` gets the URL, whether that is loopback, and if any token works."""
+    """Run the gateway until SIGINT or SIGTERM.
+
+    Once it listens, `announce` is called with the URL, whether that is a loopback address, and whether any token works.
+    """
     handler = logging.StreamHandler()
     handler.setFormatter(_TokenHidingFormatter("gitbus: %(message)s"))
     logging.basicConfig(level=logging.ERROR, handlers=[handler])
@@ -58,6 +62,7 @@ def _allowed_name(typed: str) -> str:
 
 
 def _listen(host: str, port: int | None) -> socket.socket:
+    """Listen on `port`. Without one, use USUAL_PORT, or any free port if that is taken."""
     if port is None:
         with contextlib.suppress(Refused):
             return listening.listen(host, USUAL_PORT)

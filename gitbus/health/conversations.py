@@ -111,7 +111,7 @@ def search(request: api.OverviewSearch, identity: Identity, bus: Bus) -> api.Sea
 
 
 def _window(request: api.OverviewThread, wanted: int, total: int) -> tuple[int, int]:
-    """Return the numbers at which a page of a thread starts and ends. `wanted` is that of the message asked for."""
+    """Return the positions at which a page of a thread starts and ends. `wanted` is that of the message asked for."""
     if request.start is not None:
         start = min(request.start, total - 1)
     else:  # the first page will do, unless the message is near its end
@@ -144,6 +144,7 @@ def _named_by(bus: Bus, words: str, senders: list[str]) -> list[str]:
 
 
 def _match(bus: Bus, human: Agent | None, row: Row, words: str) -> api.Match:
+    """Return a search result: the message, with an excerpt of its body around the first match."""
     found, body = details.detail(bus, human, row), contents.load(bus, row.id).body.rstrip()
     first, _ = next(index.search.locate(words, body), (0, 0))
     start = 0

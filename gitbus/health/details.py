@@ -33,7 +33,7 @@ _WHILE_HELD = (20_000, 400)  # what is longer is released from its own page, whi
 
 
 def viewer(identity: Identity, bus: Bus) -> tuple[Agent | None, str | None]:
-    """The human that a page acts as, or why it has none."""
+    """Return the human that the page acts as and None, or None and why there is no such human."""
     if identity.caller.name is not None:
         if not (agent := identity.agent()).human:
             raise Refused("not_allowed", f"The page acts only as a human, and {agent.name} is not one.")
@@ -50,6 +50,7 @@ def viewer(identity: Identity, bus: Bus) -> tuple[Agent | None, str | None]:
 
 
 def line(bus: Bus, row: Row) -> api.MessageLine:
+    """Return a message as one line of a list: with a title, and without its body."""
     view = views.present(bus, row)
     return {
         **view,
@@ -65,6 +66,7 @@ def line_by_id(bus: Bus, message: str | None) -> api.MessageLine | None:
 
 
 def detail(bus: Bus, human: Agent | None, row: Row, most: tuple[int, int] | None = IN_A_LIST) -> api.MessageDetail:
+    """Return a message in full, with what `human` can do with it. `most` limits its characters and lines."""
     view, message = line(bus, row), contents.load(bus, row.id)
     characters, lines = (_WHILE_HELD if row.held else most) if most else (None, None)
     body = message.body if message.is_readable else plain.NOT_OPENED
@@ -101,7 +103,7 @@ def _is_live_question(bus: Bus, message: Message) -> bool:
 
 
 def _standing(bus: Bus, row: Row, view: MessageView) -> api.Standing | None:
-    """Say what has come of a request, by the rule that decides whether it is listed as open."""
+    """Return what has come of a request or task, such as answered or open. None for any other message."""
     if view["act"] not in EXPECTS_ANSWER or row.held:
         return None
     if task := index.tasks.by_id(bus.index, row.id):

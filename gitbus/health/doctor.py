@@ -51,6 +51,7 @@ def doctor(
     notifier: Notifier,
     retention: Retention,
 ) -> list[Check]:
+    """Run every check. One that had nothing to look at is reported as not checked, never as passed."""
     checks = {
         "write": _write(bus),
         "disk": _disk(bus),
@@ -100,7 +101,7 @@ def _inapplicable(bus: Bus, syncer: Syncer) -> dict[str, str]:
 
 
 def _write(bus: Bus) -> Findings:
-    """Signs, stores and reads back a commit, on a ref that is never synced."""
+    """Sign, store and read back a commit, on a ref that is never synced."""
     if bus.keys.problem(bus.machine):
         return
     try:
@@ -144,6 +145,7 @@ def _disk(bus: Bus) -> Findings:
 
 
 def _too_large(bus: Bus, syncer: Syncer, retention: Retention) -> str | None:
+    """Return advice on making the bus smaller, if there is any."""
     with contextlib.suppress(Unreachable):  # the check of the remote says so
         if left := not syncer.health.error and retention.on_remote():
             again = f"gitbus volume drop {bus.state.dropped} --no-archive"
@@ -179,6 +181,7 @@ def _remote(syncer: Syncer) -> Findings:
 
 
 def _hub_path(syncer: Syncer) -> str | None:
+    """Return the remote's directory, if the remote is a hub that this machine reaches by path."""
     path = syncer.remote.directory if syncer.remote else None
     return path if path and os.path.isdir(f"{path}/objects") and open_any(path).setting("gitbus.hub") else None
 
@@ -215,6 +218,7 @@ def _clocks(bus: Bus) -> Findings:
 
 
 def _admins(bus: Bus, syncer: Syncer) -> Findings:
+    """Report a bus of several machines that would have no admin if one machine were lost."""
     state = bus.state
     lasting = [machine for machine in state.machines_by_name.values() if not machine.expires]
     admins = [machine.name for machine in lasting if machine.admin]

@@ -1,4 +1,4 @@
-"""What surrounds each of the web page's views, and its lists of what needs a human. Nothing here marks mail read."""
+"""The data that every view of the web page shows, and its lists of what needs a human. Nothing here marks mail read."""
 
 import hashlib
 import os
@@ -31,6 +31,7 @@ def viewer(request: api.OverviewViewer, identity: Identity, bus: Bus) -> api.Vie
 
 @api.OverviewChanges.handler
 def changes(request: api.OverviewChanges, bus: Bus, syncer: Syncer, sessions: Sessions, notifier: Notifier) -> str:
+    """Wait until the revision differs from `request.after`, or the time-out passes, and return the revision."""
     sessions.end_dead()
     bus.events.wait_for(ANYTHING, request.timeout, lambda: _revision(syncer, sessions, notifier) != request.after)
     return _revision(syncer, sessions, notifier)
@@ -97,6 +98,7 @@ def _roster_line(bus: Bus, agent: Agent, seen: presence.Seen, wake_error: str | 
 
 
 def _revision(syncer: Syncer, sessions: Sessions, notifier: Notifier) -> str:
+    """Return a digest that changes whenever anything that the page shows may have changed."""
     bus, health = syncer.bus, syncer.health
     seen = (
         health.error,

@@ -26,7 +26,7 @@ _MOST_LISTED = 50
 
 
 class StatusReporter:
-    """Gathers what each part of the committer knows of trouble."""
+    """Collects the problems that each part of the committer knows of into one report."""
 
     def __init__(
         self,
@@ -45,6 +45,7 @@ class StatusReporter:
         self._mailboxes = mailboxes
 
     def report(self, clear: bool = False) -> BusHealth:
+        """Return the bus's health. With `clear`, first acknowledge the findings that only report past events."""
         bus, syncer, health = self._syncer.bus, self._syncer, self._syncer.health
         backlog, oldest = index.counts.unsynced_messages(bus.index) if syncer.remote else (0, None)
         quarantined, pending = index.counts.quarantined_and_pending(bus.index)
@@ -132,7 +133,7 @@ class StatusReporter:
             yield finding("wake_failed", message, f"Fix that, then: gitbus renotify {agent}")
 
     def _unread_findings(self) -> Iterator[Finding]:
-        """Mail that nobody is going to read as things stand, and whose sender gets no notice."""
+        """Report mail that nobody is going to read as things stand, and whose sender gets no notice."""
         bus = self._syncer.bus
         if orphans := self._returns.orphans():
             some = ", ".join(f"{lost.id[:12]} from {lost.sender.name}" for lost in orphans[:_MOST_LISTED])
@@ -155,7 +156,7 @@ class StatusReporter:
 
 
 def key_holders(bus: Bus) -> list[KeyHolder]:
-    """Those who sign here. An agent that has just moved here has no key yet."""
+    """Return this machine and those of its agents that have a key. An agent that has just moved here has none."""
     holders: list[KeyHolder] = [bus.machine, *bus.local_agents()]
     return [holder for holder in holders if holder.key]
 
@@ -165,7 +166,7 @@ def key_findings(bus: Bus) -> Iterator[Finding]:
 
 
 def with_sessions(report: BusHealth, bus: Bus, sessions: Sessions) -> StatusView:
-    """Add who is waiting for a person, which is no fault, and the sessions that compete for one agent's mail."""
+    """Add to a report the agents that are waiting for a person, and findings for sessions that share an agent."""
     sessions.end_dead()
     waiting = [name for name, seen in of_everyone(bus, sessions).items() if seen.state == "waiting"]
     findings = [*report["findings"], *rival_findings(bus, sessions)]

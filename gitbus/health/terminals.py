@@ -12,7 +12,7 @@ from gitbus_notify.typist import Typist
 
 
 def checks(bus: Bus, sessions: Sessions, notifier: Notifier) -> Iterator[Check]:
-    """One for each such agent. Nothing is typed."""
+    """Yield a check for each local agent that is woken by typing. Its pane is looked for, and nothing is typed."""
     sessions.end_dead()
     for agent in bus.local_agents():
         if not (wake := notifier.trial(agent)) or wake.settings["adapter"] not in (terminal.NAME, *terminal.KINDS):

@@ -18,13 +18,14 @@ _ID = re.compile(r"[0-9a-f]{12,40}")
 
 
 def name_of(bus: Bus, message: MessageView) -> str:
+    """Return the name of a message's conversation, or its thread's id if it has none."""
     keys = [message["key"], index.messages.key_of(bus.index, message["thread"])]
     named = next(filter(None, (_NAMED.match(key or "") for key in keys)), None)
     return unquote(named[1]) if named else message["thread"]
 
 
 def find(bus: Bus, conversation: str) -> tuple[str | None, str]:
-    """Its thread, if it has begun, and how the keys of its messages start."""
+    """Return a conversation's thread, or None if it has not begun, and the prefix for the keys of its messages."""
     if _ID.fullmatch(conversation):
         with contextlib.suppress(Refused):
             row = views.find(bus, conversation)

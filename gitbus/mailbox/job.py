@@ -41,6 +41,8 @@ class Backend(NamedTuple):
 
 
 class Box(NamedTuple):
+    """One mailbox: whose it is, where it is, and what requests through it may do."""
+
     agent: str  # its id
     path: str
     anchor: str  # what lies beneath this is made again when it goes missing
@@ -48,6 +50,8 @@ class Box(NamedTuple):
 
 
 class MailboxJob:
+    """The base of the jobs for inbox/, outbox/ and requests. A subclass gives `watched` and `work`."""
+
     watched = ""  # the folder, within the mailbox, where work appears
     also_scanned: tuple[str, ...] = ()
 
@@ -56,7 +60,7 @@ class MailboxJob:
         self.bus = backend.bus
         self.box = box
         self.problem: str | None = None
-        self.stored = False  # it has added to the bus
+        self.stored = False  # whether it has written to the bus
         self._is_stopped = False
         self._paths = [os.path.join(box.path, folder) for folder in (self.watched, *self.also_scanned)]
         self._stamps: list[tuple[int, float] | None] = []
@@ -66,7 +70,7 @@ class MailboxJob:
         self._retry_s = _FIRST_RETRY_S
         linked = [found.top for found in projects.checkouts_around(box.path) if found.main != found.top]
         self._in_worktree = bool(linked)
-        # A mailbox that is a whole worktree must not bring it back.
+        # If the mailbox is itself a worktree, never make its top again: the user may have removed it.
         self._anchor = box.path if box.path in linked else box.anchor
         self._missing_since: float | None = None
 
@@ -141,6 +145,7 @@ class MailboxJob:
         return time.monotonic() - self._missing_since < _REMOVAL_S
 
     def _serve(self) -> None:
+        """The job's thread: work until no retry is due and nothing has poked it for _LINGER_S."""
         while not self._is_stopped:
             self._poked.clear()
             started = time.monotonic()

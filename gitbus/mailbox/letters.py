@@ -43,6 +43,7 @@ _FIELDS = validation.fields_of(Letter).keys()
 
 
 def decode(data: bytes) -> Json:
+    """Parse a file's contents as one JSON object, or raise Refused."""
     try:
         document = json.loads(data)
     except (ValueError, RecursionError) as error:
@@ -53,7 +54,15 @@ def decode(data: bytes) -> Json:
 
 
 def send(backend: Backend, identity: Identity, document: Json, default_key: str) -> list[str]:
-    """Send a letter, and return each message's id. Fields that a letter does not have, such as `from`, are ignored."""
+    """Send a letter, and return each message's id. Fields that a letter does not have, such as `from`, are ignored.
+
+    Its thread is chosen in one of four ways:
+
+    1. It has `in_reply_to`, and goes where a reply would: it is an ordinary reply.
+    2. It has `in_reply_to`, but names other recipients: it joins that thread, and marks nothing read.
+    3. It names a conversation that has begun: it follows the last message there that its sender got.
+    4. Otherwise it starts a thread.
+    """
     bus, sender, follows = backend.bus, identity.agent(), None
     try:
         letter = validation.parse(Letter, {k: v for k, v in document.items() if k in _FIELDS and v is not None})
@@ -97,7 +106,10 @@ def send(backend: Backend, identity: Identity, document: Json, default_key: str)
 
 
 def would_be_sealed(bus: Bus, document: Json) -> bool:
-    """Whether a refused letter asked to be private, or follows sealed mail. Its notice may name its files."""
+    """Whether a refused letter asked to be private, or follows sealed mail.
+
+    The notice of its refusal must then be sealed too, since it may name the letter's attachments.
+    """
     causes = []
     with contextlib.suppress(Refused):
         causes.append(views.find(bus, str(document.get("in_reply_to") or "")).id)

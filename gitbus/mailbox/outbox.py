@@ -36,6 +36,8 @@ _MOST_NOTICES, _NOTICE_WINDOW_S = 50, 600
 
 
 class Outbox(MailboxJob):
+    """Sends the files that appear in outbox/, and moves each to .sent/ or .failed/."""
+
     watched = "outbox"
 
     def __init__(self, backend: Backend, box: Box) -> None:
@@ -64,7 +66,10 @@ class Outbox(MailboxJob):
         return None
 
     def _claim(self, outbox: Folder) -> tuple[bool, bool]:
-        """Returns whether any file was claimed, and whether any was left to finish."""
+        """Rename the oldest complete files to unique names, which fixes their order and their keys.
+
+        Returns whether any file was claimed, and whether any was left because it may still be being written.
+        """
         names = [name for name in outbox.names() if name.lower().endswith(".json") and not name.startswith(".")]
         waiting = sorted((found.st_mtime_ns, name, found.st_ctime) for name in names if (found := outbox.stat(name)))
         count, unfinished, started = 0, False, time.time_ns()
@@ -80,6 +85,7 @@ class Outbox(MailboxJob):
         return count > 0, unfinished
 
     def _is_unfinished(self, outbox: Folder, name: str) -> bool:
+        """Whether a file cannot be read in a way that suggests that it is still being written."""
         try:
             self._read(outbox, name)
         except Refused as error:
@@ -98,7 +104,7 @@ class Outbox(MailboxJob):
             raise Refused("bad_file", f"Cannot read the file: {error.strerror}. Place a plain file.") from None
 
     def _send(self, outbox: Folder, name: str, unique: str, sent: Folder, failed: Folder) -> None:
-        """Send one claimed file, and move it to .sent/ or .failed/. After a passing failure it keeps its place."""
+        """Send one claimed file, and move it to .sent/ or .failed/. A transient error is raised, and the file stays."""
         identity = Identity(self.bus, self.backend.sessions, Caller(name=self.agent.name), None, self.box.confinement)
         document: Json = {}
 
@@ -124,6 +130,7 @@ class Outbox(MailboxJob):
             outbox.move(name, failed, kept)
 
     def _send_notice(self, identity: Identity, unique: str, kept: str, reason: str, private: bool) -> None:
+        """Tell the agent that one of its files was not sent, unless it has had too many such notices lately."""
         if len(self._notices) == _MOST_NOTICES and time.monotonic() - self._notices[0] < _NOTICE_WINDOW_S:
             return
         subject = f"Not sent: {unique.rpartition('.')[0]}.json"
@@ -132,7 +139,7 @@ class Outbox(MailboxJob):
             body += " So many have failed that the next ones may go there without a notice."
 
         def send() -> None:
-            """As mail, a notice also reaches an agent that does not read its files."""
+            """Send the notice as mail, which also reaches an agent that does not read its files."""
             post, to = self.backend.post, [identity.agent().name]
             draft = Draft(to=to, key=f"notice/{unique}", subject=subject, body=body, allow_secret=True, private=private)
             post.send(post.check(identity, [draft])._replace(labels={"Notice": "mailbox"}, have_telling_keys=True))
@@ -149,13 +156,13 @@ class Outbox(MailboxJob):
 
 
 def _free_name(folder: Folder, unique: str) -> str:
-    """The name that the file came with, unless an earlier one has it."""
+    """Return the name that the file came with, or its unique name if the folder has that one already."""
     original = f"{unique.rpartition('.')[0]}.json"
     return f"{unique}.json" if folder.stat(original) else original
 
 
 def _raise_if_transient(error: Error) -> None:
-    """Return an error that another try would not change, and raise any other."""
+    """Raise the error if a later try might succeed."""
     is_transient = isinstance(error, NotStored) or "retry_after" in error.details
     if is_transient and error.code != "internal_error":
         raise error

@@ -28,6 +28,8 @@ _STALE_S = 60.0
 
 
 class Requests(MailboxJob):
+    """Answers the request files of clients that cannot reach the socket, each on a thread of its own."""
+
     watched = request_files.DIRECTORY
 
     def __init__(self, backend: Backend, box: Box) -> None:
@@ -57,6 +59,7 @@ class Requests(MailboxJob):
         return _STALE_S if leftovers else None
 
     def _take(self, folder: Folder, name: str, stem: str) -> None:
+        """Mark a request as taken and start its thread. One that its client no longer locks is removed."""
         try:
             file = folder.open(name)
         except OSError:  # withdrawn, or not a file that a client made
@@ -104,7 +107,7 @@ class Requests(MailboxJob):
 
 
 def _sweep(folder: Folder, name: str) -> bool:
-    """Remove what no client came back for. Returns whether it is too soon to tell."""
+    """Remove a file that no client has come back for. Returns True, and leaves it, if it is too new to tell."""
     found = folder.stat(name)
     if found and abs(time.time() - found.st_mtime) < _STALE_S:
         return True

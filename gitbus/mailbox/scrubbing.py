@@ -16,7 +16,7 @@ _MOST_BYTES = 64 * 1024 * 1024
 
 
 class Scrubber:
-    """It looks through its folders only at first, and after each new redaction."""
+    """Rewrites those files. It looks through a folder only on its first run, and after each new redaction."""
 
     def __init__(self, bus: Bus) -> None:
         self._bus = bus
@@ -51,7 +51,7 @@ class Scrubber:
 
 
 def _read(folder: Folder, name: str) -> Json:
-    """A script may have put anything here."""
+    """Return a file's JSON object, or an empty one if it has none. A script may have put anything here."""
     with contextlib.suppress(OSError, ValueError, RecursionError), folder.open(name) as file:
         if isinstance(document := json.loads(file.read(_MOST_BYTES)), dict):
             return document

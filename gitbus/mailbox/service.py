@@ -40,6 +40,8 @@ _LONGEST_RESCAN_S = 10.0
 
 
 class MailboxService(Mailboxes):
+    """Keeps a job for each folder of each mailbox, and runs it when its files or its agent's mail change."""
+
     def __init__(self, backend: Backend, mode: Mode) -> None:
         self._backend = backend
         self._mode = mode
@@ -64,6 +66,7 @@ class MailboxService(Mailboxes):
             job.stop()
 
     def reconsider(self) -> None:
+        """Start and stop jobs to match the registry, the configuration and the sessions, if any has changed."""
         with self._lock:
             # What the list of mailboxes is made from. Each part is replaced when it changes.
             sources = (self._bus.state, self._bus.config.document or None, self._sessions.bindings)
@@ -86,6 +89,7 @@ class MailboxService(Mailboxes):
             self._save_list()
 
     def prepare(self, name: str, path: str) -> str:
+        """Make the folders of an agent's mailbox, and return its real path. Raises Refused if it cannot be there."""
         try:
             path = os.path.realpath(path)
             if is_within(path, self._bus.home.path):
@@ -116,7 +120,7 @@ class MailboxService(Mailboxes):
         return any(job.stored for job in jobs)
 
     def findings(self) -> list[Finding]:
-        """A working directory that is gone altogether is nobody's problem."""
+        """Report each mailbox whose job keeps failing, except for requests in a working directory that is gone."""
         stuck = {
             job.box: job.problem
             for job in self._jobs.values()
@@ -129,6 +133,11 @@ class MailboxService(Mailboxes):
         ]
 
     def _wanted(self) -> Iterator[tuple[type[MailboxJob], Box]]:
+        """Yield the jobs that there should be.
+
+        An agent with a mailbox gets all three. One whose runtime has a sandbox also gets a folder for requests in each
+        of its working directories.
+        """
         agents = self._bus.local_agents() if self._bus.is_member else []
         sandboxed = set(filter(_has_sandbox, {name for agent in agents for name in self._runtimes(agent.id)}))
         for agent in agents:
@@ -148,6 +157,7 @@ class MailboxService(Mailboxes):
         return set(filter(None, named))
 
     def _save_list(self) -> None:
+        """Save the list in which clients look up the folders that take requests."""
         boxes = [{"agent": name_of(box.agent), "path": box.path} for kind, box in self._jobs if kind is Requests]
         if self._mode.running and (listed := json.dumps(boxes).encode()) != self._listed:
             try:

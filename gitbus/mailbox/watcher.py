@@ -1,4 +1,7 @@
-"""File-system events, which only make a mailbox quick. They can be lost, so everything is also rescanned."""
+"""Watches mailboxes for file-system events, so that a new file is seen at once.
+
+Events can be lost, so the service also rescans every mailbox.
+"""
 
 import contextlib
 import logging
@@ -23,7 +26,7 @@ class _Watch:
         self._job.poke()
 
     def on_watch_deleted(self, wd: object) -> None:
-        self.inode = None  # its successor may well get the same number
+        self.inode = None  # a new folder at this path may get the same inode, and must be watched anew
 
     def on_queue_overflow(self) -> None:
         pass
@@ -65,6 +68,8 @@ else:
 
 
 class Watcher:
+    """Keeps one watch on the folder of each job."""
+
     def __init__(self) -> None:
         self._watches: dict[MailboxJob, _Watch] = {}
 

@@ -1,1 +1,1 @@
-"""The MCP server: a confined door that acts as whichever agent is calling."""
+"""The MCP server. It acts as whichever agent is calling, and has only that agent's rights."""

@@ -65,11 +65,14 @@ class ToolCalls(ABC):
         return await self.run(ctx, lambda core: core.call(request))
 
     async def inbox(self, ctx: Ctx, read: Work[InboxPage]) -> InboxPage:
-        """Unread mail, for `hand_over`."""
+        """Read unread mail that the caller will then pass to `hand_over`."""
         return await self.run(ctx, read)
 
     def result(self, ctx: Ctx, text: str, document: Mapping[str, Any]) -> CallToolResult:
-        """A tool's result. Runtimes get only the text: given both, they show the JSON, which has no envelope."""
+        """Return a tool's result, as text and as JSON.
+
+        A known runtime gets only the text. Given both it would show its model the JSON, in which mail has no envelope.
+        """
         name = f"{self._client_name(ctx).lower()}-"
         for_model = any(name.startswith(f"{manifest.name}-") for manifest in self._manifests)
         if warning := _warning.get():
@@ -83,7 +86,7 @@ class ToolCalls(ABC):
 
     @abstractmethod
     def note_claim(self, task: TaskView) -> None:
-        """Hear that the caller has claimed a task."""
+        """Record that the caller has claimed a task, for `is_own_claim`."""
 
     @abstractmethod
     def is_own_claim(self, task: TaskView) -> bool:

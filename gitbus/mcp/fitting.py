@@ -10,11 +10,13 @@ FOOTER_BYTES = 300
 
 
 class Excerpt(MessageView):
+    """A message with only the start of its body."""
+
     cut: bool
 
 
 def page(lines: list[str], skip: int, most: int = 1000) -> tuple[str, int]:
-    """As many lines as fit, and how many that is."""
+    """Join as many of the lines after `skip` as fit, and say how to get the rest. Returns the text and their number."""
     shown, room = list[str](), MOST_BYTES - FOOTER_BYTES
     for line in lines[skip:]:
         if (room := room - len(line.encode()) - 1) < 0 or len(shown) == most:

@@ -31,15 +31,20 @@ class _ConfinedClient(ToolClient):
 
 
 class LocalCalls(ToolCalls):
+    """Tool calls over standard input and output. Mail is marked read once the result that shows it is written."""
+
     def __init__(self, agent: str | None, output: Output) -> None:
         super().__init__()
         self._agent = agent
         self._output = output
         self._handovers = 0
-        self._claims: set[str | None] = set()  # made here. Another may be a worker's, under the same name.
+        self._claims: set[str | None] = set()  # those made here. A worker of the same name may hold others.
 
     async def inbox(self, ctx: Ctx, read: Work[InboxPage]) -> InboxPage:
-        """Unread mail that no other call has handed over. That holds until the caller next awaits."""
+        """Read unread mail that no concurrent call has handed over.
+
+        The caller must call `hand_over` before it next awaits, or another call could get the same mail.
+        """
         while True:
             await self._output.settle()
             before = self._handovers
@@ -54,7 +59,7 @@ class LocalCalls(ToolCalls):
             try:
                 async with self._client(ctx, agent) as client:
                     await client.request(Ack(ids=[message["id"] for message in messages]))
-            except Error as error:  # it is only handed over again
+            except Error as error:  # the mail stays unread, and is handed over again
                 logger.warning("could not mark mail read: %s", error)
 
         if messages:
@@ -77,6 +82,7 @@ class LocalCalls(ToolCalls):
             return await client.run(work)
 
     def _client(self, ctx: Ctx, agent: str | None) -> _ConfinedClient:
+        """Return a client for the session that this call's `_meta` names, if it names one."""
         meta = dict(ctx.request_context.meta or {})
         sessions = {
             variable: value

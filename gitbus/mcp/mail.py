@@ -146,6 +146,7 @@ class Mail:
         return self._calls.result(ctx, "\n".join(lines), {"messages": stored})
 
     def _hand_over(self, ctx: Ctx, found: InboxPage, nothing: str, mark: bool) -> CallToolResult:
+        """Return a page of the inbox as a result. With `mark`, the messages that fit whole get marked read."""
         packed = envelope.pack(
             found["messages"],
             found["total"],
@@ -159,7 +160,7 @@ class Mail:
         return self._calls.result(ctx, (packed.text or nothing) + footer, _listing(shown, found["total"]))
 
     def _history(self, ctx: Ctx, messages: list[MessageView], how_to_go_on: Callable[[int], str]) -> CallToolResult:
-        """Strictly in order, unlike an inbox, so that `skip` can continue it."""
+        """Return as many of these messages as fit, strictly in order, so that `skip` can continue the list."""
         blocks, shown, room = [], [], MOST_BYTES - FOOTER_BYTES
         for message in messages:
             block = envelope.wrap(message, plain.state(message))

@@ -138,6 +138,7 @@ def _in_brief(task: api.TaskView) -> api.TaskView:
 
 
 def _wrap(message: MessageView, hint: str, among: int) -> str:
+    """Return a message in its envelope, cut short unless `among` messages of its size would fit in a result."""
     whole = envelope.wrap(message, hint)
     fits = len(whole.encode()) < (MOST_BYTES - 600) // among
     return whole if fits else envelope.wrap(excerpt(message), f"Cut. {how_to_read(message)}. {hint}")

@@ -37,6 +37,7 @@ class ToolServer(MCPServer[Any]):
             self.offer(tool, read_only=tool in looking)
 
     def offer(self, tool: Callable[..., Any], read_only: bool = False) -> None:
+        """Add a tool. Its docstring becomes the description that models see."""
         self.parameters[tool.__name__] = [name for name in inspect.signature(tool).parameters if name != "ctx"]
         self.add_tool(
             tool,
@@ -53,7 +54,7 @@ class ToolServer(MCPServer[Any]):
         return tools
 
     async def call_tool(self, name: str, arguments: dict[str, Any], *more: Any, **options: Any) -> Any:
-        """The SDK would drop an argument that it does not know, and report success."""
+        """Call a tool, refusing unknown arguments. The SDK would drop them, and report success."""
         known = self.parameters.get(name)
         if known is not None and (unknown := sorted(arguments.keys() - known)):
             takes = ", ".join(known) or "nothing"

@@ -27,8 +27,9 @@ _WAIT_S = 2.0
 
 def make_app(backend: Backend, token: str, tabs: Tabs) -> Starlette:
     def changes(request: Request) -> Response:
+        """Answer a tab's long poll with the bus's revision, as soon as that changes or after _WAIT_S."""
         tabs.remember(request.query_params.get("tab", ""))
-        if backend.no_daemon:  # nothing runs that could tell, and it is drawing a page that fetches
+        if backend.no_daemon:  # no committer can report a change, so have the tab reload, which fetches
             time.sleep(_WAIT_S)
             return JSONResponse({"revision": str(time.time())})
         try:
@@ -58,6 +59,7 @@ def make_app(backend: Backend, token: str, tabs: Tabs) -> Starlette:
 
 
 def wake(backend: Backend, fields: dict[str, str]) -> str:
+    """Try again to wake an agent whose wake failed."""
     for outcome in backend.act(Renotify(name=fields.get("name") or "?")):
         if outcome["error"]:
             raise NeedsAttention("wake_failed", f"The wake failed again: {outcome['error']}")

@@ -67,7 +67,7 @@ def download(backend: Backend, request: Request) -> Response:
 
 
 def _open(backend: Backend, message: str, name: str) -> BinaryIO:
-    """The file has no name by the time it is returned, so closing it frees its space."""
+    """Open a temporary copy of an attachment. It is already unlinked, so closing it frees its space."""
     with tempfile.TemporaryDirectory(prefix="gitbus-web-") as directory:
         [path] = backend.call(SaveAttachments(id=message, directory=directory, name=name))
         return open(path, "rb")

@@ -13,7 +13,7 @@ R = TypeVar("R")
 
 
 class Backend:
-    """Each call has a connection of its own, so that one that waits holds up no other."""
+    """Calls the committer, on a new connection each time, so that a call that waits holds up no other."""
 
     def __init__(self, human: str | None) -> None:
         self._human = human

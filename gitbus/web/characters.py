@@ -36,14 +36,14 @@ def direction(line: str) -> str:
 
 
 def one_line(text: str) -> Markup:
-    """A title, a quote or a name, exactly, and unable to disturb the words around it."""
+    """Return a title, a quote or a name as HTML, isolated so that it cannot reorder the words around it."""
     if text.isascii():
         return shown(text)
     return _isolated(direction(text), shown(text, is_right_to_left(text)))
 
 
 def shown(text: str, rtl: bool = False) -> Markup:
-    """Part of a line whose direction is `rtl`."""
+    """Return part of a line as HTML. `rtl` says whether the whole line runs from right to left."""
     if rtl:
         return around_left_to_right(text, _marked)
     if text.isascii() and text.isprintable():
@@ -52,7 +52,7 @@ def shown(text: str, rtl: bool = False) -> Markup:
 
 
 def around_left_to_right(text: str, draw: Callable[[str], Markup]) -> Markup:
-    """Part of a right-to-left line. `draw` gets each run of other words, to be read from the left as one piece."""
+    """Return part of a right-to-left line as HTML. `draw` renders each run of left-to-right words in it."""
 
     def isolate(run: re.Match[str]) -> Markup:
         words = _STOP.sub("", run[0])  # the stop after a word belongs to the sentence, as does punctuation alone
@@ -76,7 +76,10 @@ def _marked(text: str) -> Markup:
 
 
 def _mark(found: re.Match[str]) -> Markup:
-    """An escape is boxed, so that it differs from the same letters typed out."""
+    """Return HTML that shows an invisible character or an odd space.
+
+    A box tells an escape from the same letters typed.
+    """
     if found["space"]:
         return Markup('<span class="odd-space" title="U+{:04X}">{}</span>').format(ord(found[0]), found[0])
     if found["unseen"]:
@@ -87,6 +90,7 @@ def _mark(found: re.Match[str]) -> Markup:
 def _replaced(
     text: str, pattern: re.Pattern[str], match: Callable[[re.Match[str]], Markup], rest: Callable[[str], Markup]
 ) -> Markup:
+    """Return the text with `match` applied to each match of the pattern, and `rest` to what lies between."""
     parts, done = [], 0
     for found in pattern.finditer(text):
         parts += [rest(text[done : found.start()]), match(found)]

@@ -42,7 +42,10 @@ class Diagram(NamedTuple):
 
 
 def lay_out(page: ThreadPage) -> Diagram:
-    """Every page of a thread has the same lanes. Imported messages start at their importer, who signed them."""
+    """Place a lane for each party and an arrow for each message.
+
+    Every page of a thread has the same lanes. An imported message starts at its importer, who signed it.
+    """
     names = page["parties"]
     gaps = len(names) + 1
     gap = max(_NARROWEST_GAP, _NARROWEST // gaps)
@@ -64,5 +67,5 @@ def _width(label: str) -> int:
 
 
 def _shortened(name: str, most: int) -> str:
-    """Keep both ends, since the names of one project's agents often differ only at the end."""
+    """Cut out the middle of a long name. The names of one project's agents often differ only at the end."""
     return name if len(name) <= most else f"{name[: (most - 1) // 2]}…{name[-(most // 2) :]}"

@@ -28,11 +28,13 @@ _HEADERS = {
 
 
 class Guard:
+    """ASGI middleware that checks Host, Origin, token and size, and adds the security headers."""
+
     def __init__(self, app: ASGIApp, token: str, port: int, tabs: Tabs) -> None:
         self._app = app
         self._token = token
         self._tabs = tabs
-        # Any other name may be a stranger's that resolves to loopback. Browsers leave out port 80.
+        # Refusing other names stops DNS rebinding. Browsers leave out port 80.
         self._hosts = {f"{name}:{port}".removesuffix(":80") for name in ("127.0.0.1", "localhost")}
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:

@@ -34,6 +34,8 @@ def http_status(error: Error) -> int:
 
 
 class Pages:
+    """One method for each view. It returns the template's variables, and its name is the path and the template."""
+
     def __init__(self, backend: Backend, token: str) -> None:
         self._backend = backend
         self._call = backend.call
@@ -105,7 +107,7 @@ class Pages:
 
 
 def _cursor(query: QueryParams, name: str) -> Any:
-    """The committer checks its shape."""
+    """Return a page's cursor, which the query has as JSON. The committer checks its shape."""
     try:
         return json.loads(query.get(name, "null"))
     except (ValueError, RecursionError):

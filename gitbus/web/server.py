@@ -20,7 +20,10 @@ _HOST = "127.0.0.1"
 def serve(
     port: int, human: str | None, announce: Callable[[str, int, str | None, str | None], None], sign_out: bool = False
 ) -> None:
-    """Returns after SIGINT or SIGTERM. `announce` gets the URL, the port, and the human or why there is none."""
+    """Serve the page until SIGINT or SIGTERM.
+
+    Once it listens, `announce` is called with the URL, the port, the human's name, and why there is no human.
+    """
     backend, token = Backend(human), secrets.token_urlsafe(24)
     viewer = backend.call(OverviewViewer())
     if sign_out:
@@ -36,7 +39,10 @@ def serve(
 
 
 def _listen_again(earlier: list[int]) -> socket.socket:
-    """Prefer a port that was used before, where open tabs are still asking and the browser has its drafts."""
+    """Listen on the first free one of the earlier ports, or else on any.
+
+    Open tabs keep polling their old port, and a browser keeps drafts by port.
+    """
     for port in earlier:
         with suppress(Refused):
             return listening.listen(_HOST, port)

@@ -26,7 +26,7 @@ _NUMBER_BYTES = 32
 
 
 class Tabs:
-    """Those of one human on one port. A port is part of the origin, under which a browser also keeps drafts."""
+    """The public keys of one human's tabs on one port. A browser treats each port as a separate origin."""
 
     def __init__(self, home: Home, human: str | None, port: int) -> None:
         self.challenge = secrets.token_urlsafe(24)
@@ -38,7 +38,7 @@ class Tabs:
         self._save()
 
     def remember(self, key: str) -> None:
-        """Call this only for a request that had the token."""
+        """Add a tab's public key. Call this only for a request that had the token."""
         if len(key) != _KEY_CHARACTERS:
             return
         with self._lock:

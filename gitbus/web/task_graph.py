@@ -33,7 +33,7 @@ class Drawing(NamedTuple):
 
 
 def lay_out(graph: Graph) -> Drawing:
-    """Each column is centred, and sorted by the height of its tasks' prerequisites, so that few edges cross."""
+    """Place the boxes. Each column is centred, and sorted by its prerequisites' heights so that few edges cross."""
     stages: dict[int, list[TaskView]] = defaultdict(list)
     for task in graph["tasks"]:
         stages[task["stage"]].append(task)

@@ -43,7 +43,7 @@ def environment(token: str) -> jinja2.Environment:
 
 
 def _static_files(suffix: str) -> list[str]:
-    """Every page loads them all. `page.css` and `page.js` come first, since the others build on them."""
+    """Return the scripts or stylesheets that every page loads. `page.*` comes first: the others build on it."""
     return sorted((path.name for path in STATIC.glob(f"*.{suffix}")), key=lambda name: (name != f"page.{suffix}", name))
 
 
@@ -52,7 +52,7 @@ def _visible(value: object) -> object:
 
 
 def _hue(name: str) -> str:
-    """An agent's colour follows from its name alone, so it stays the same whoever joins or leaves."""
+    """Return the CSS class of an agent's colour. It depends only on the name, so it stays whoever joins or leaves."""
     return f"hue{zlib.crc32(name.encode()) % _HUES}"
 
 

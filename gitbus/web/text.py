@@ -60,7 +60,7 @@ def highlighted(pieces: Sequence[str]) -> Markup:
 
 
 def _highlighted_line(parts: Sequence[tuple[str, bool]]) -> Markup:
-    """A line with right-to-left words is marked whole, since its pieces would be laid out in the wrong order."""
+    """Mark a line's matches. One with right-to-left words is marked whole, since pieces would be reordered."""
     if has_right_to_left(line := "".join(part for part, _ in parts)):
         return _MATCH.format(one_line(line)) if any(is_match for _, is_match in parts) else one_line(line)
     return _JOIN(_MATCH.format(shown(part)) if is_match else shown(part) for part, is_match in parts)
@@ -101,7 +101,7 @@ def _fence(block: markup.Block) -> Markup:
 
 
 def _table(lines: Sequence[str]) -> Markup:
-    """It ends at the first row with another number of cells, whose `|` may be a shell's."""
+    """Draw a table. It ends at the first row with another number of cells, whose `|` may be a shell's pipe."""
     head, *rows = map(markup.cells, [lines[0], *lines[2:]])
     if not _TABLE_RULE.fullmatch(lines[1]) or len(head) != len(rules := markup.cells(lines[1])):
         return _paragraphs(lines, "text")
@@ -128,7 +128,7 @@ def _paragraphs(lines: Sequence[str], kind: str) -> Markup:
 
 
 def _line(line: str) -> Markup:
-    """Its sign and indent stand apart, so that the rest wraps beside them."""
+    """Draw a line of prose. Its bullet and indent get an element of their own, so that the rest wraps beside them."""
     (lead, rest), rtl = markup.split_lead(line), is_right_to_left(line)
     sign = Markup('<span class="lead">{}</span>').format(lead) if lead else ""
     return Markup('<p dir="{}">{}<span>{}</span></p>\n').format("rtl" if rtl else "ltr", sign, _inline(rest, rtl))

@@ -60,7 +60,7 @@ class Asker:
         return "the task has ended"
 
     def _question(self, kind: str, title: str, details: Any) -> str:
-        """The runtime's words stand whole, in code blocks that nothing in them can close."""
+        """Return the question's text. The runtime's words are quoted whole, in code blocks that they cannot close."""
         job = self._job
         exact = [title, *([json.dumps(details, indent=2, ensure_ascii=False)] if details else [])]
         fence = "`" * max([3, *(len(run) + 1 for text in exact for run in re.findall("`+", text))])

@@ -32,6 +32,7 @@ class Attempt:
         self._worktree: Worktree | None = None
 
     def run(self) -> Ending:
+        """Prepare the directory and do the work. A refusal along the way becomes the ending."""
         try:
             self._prepare()
             return self._work()
@@ -80,6 +81,7 @@ class Attempt:
         job.emit("kept", job.remarks[-1], path=worktree.path)
 
     def _prepare(self) -> None:
+        """Make the task's worktree from its prerequisites' commits, if it gets one, and save its attachments."""
         job = self._job
         if self._options.worktree:
             git, deadline = project.open_project(job.directory), time.monotonic() + _BUNDLE_WAIT_S
@@ -98,7 +100,10 @@ class Attempt:
             job.files = self._link.call(SaveAttachments(id=job.task["id"], directory=directory))
 
     def _sources(self, git: project.Git) -> list[TaskView]:
-        """Return the nearest prerequisites with code for this project. Another, such as a gate, passes on its own."""
+        """Return the nearest prerequisites that have a commit of this project.
+
+        For one that has none, such as a human's approval, its own prerequisites are searched instead.
+        """
         sources, seen, earlier = [], set(), list(self._job.task.get("prerequisites", []))
         while earlier:
             if (task := earlier.pop(0))["id"] in seen:
@@ -111,6 +116,15 @@ class Attempt:
         return sources
 
     def _work(self) -> Ending:
+        """Run the model, and again while `verify` fails and retries are left. After each run:
+
+        1. It stopped early, or gave no answer: the attempt ends.
+        2. It says that it failed: `gave_up`.
+        3. It was denied a permission, and no `verify` can show that it did the work anyway: `denied`.
+        4. There is no `verify`: it is done.
+        5. `verify` passes: it is done.
+        6. `verify` fails: the next run is shown the output. After the last, `verify_failed`.
+        """
         job, timeout_s, started = self._job, self._options.timeout_s, time.monotonic()
         asker = Asker(job, self._link, self._machine, self._options.ask_timeout_s)
         for number in range(1, job.settings.verify_retries + 2):
@@ -139,7 +153,7 @@ class Attempt:
         return Ending("verify_failed", problem)
 
     def _report_usage(self, run: str, since: float) -> None:
-        """Tell the committer what a run has used. If the runtime has not said, that too is news: it was not free."""
+        """Tell the committer what a run has used. If the runtime has not said, it counts as unknown, not as free."""
         used = self._job.used or [RunUsage(model=UNKNOWN_MODEL)]
         with suppress(Error):  # the work matters more
             self._link.client.request(NoteRun(id=run, task=self._job.task["id"], since=since, used=used))

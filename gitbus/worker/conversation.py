@@ -25,7 +25,7 @@ _FOR_MCP = ("GITBUS_", "XDG_")
 
 
 class Conversation:
-    """The client's side. It offers the runtime no files and no terminal."""
+    """The client's side of the protocol. It offers the runtime no files and no terminal."""
 
     def __init__(self, job: Job, asker: Asker, process: asyncio.subprocess.Process) -> None:
         self._job = job
@@ -37,6 +37,7 @@ class Conversation:
         self._connection = acp.connect_to_agent(cast(acp.Client, self), process.stdin, process.stdout)
 
     async def turn(self) -> Ending:
+        """Open a session, send the task's prompt, and return how the turn ended."""
         job, connection = self._job, self._connection
         try:
             us = schema.Implementation(name="gitbus", version=__version__)
@@ -65,6 +66,7 @@ class Conversation:
         await self._connection.close()
 
     async def session_update(self, session_id: str, update: Any, **_: Any) -> None:
+        """Record the runtime's tool calls, usage and answer in the job. The SDK calls this."""
         job = self._job
         if session_id != self._session:
             return
@@ -84,6 +86,7 @@ class Conversation:
     async def request_permission(
         self, session_id: str, tool_call: schema.ToolCallUpdate, options: list[schema.PermissionOption], **_: Any
     ) -> schema.RequestPermissionResponse:
+        """Allow a tool call if the settings or a human do, and otherwise deny it. The SDK calls this."""
         job, started = self._job, self._tools.get(tool_call.tool_call_id)
         kind = tool_call.kind or (started.kind if started else None) or "other"
         title = tool_call.title or (started.title if started else "")

@@ -1,4 +1,4 @@
-"""Sees one claimed task to its end: keeps the claim during the attempt, then reports the result or gives it back."""
+"""Runs one claimed task to its end: keeps the claim during the attempt, then reports the result or gives it back."""
 
 import os
 import threading
@@ -29,7 +29,7 @@ _NOT_INHERITED = terminal.VARIABLES
 
 @dataclass(frozen=True)
 class TaskExecutor:
-    """What all of a worker's tasks share. Several threads may use it, each for one task."""
+    """Runs a worker's claimed tasks. Several threads may use it at once, each for one task."""
 
     name: str
     machine: str
@@ -44,7 +44,7 @@ class TaskExecutor:
         return Results(link, self.home.file(f"results/{self.name}"), self.machine, self.emit)
 
     def execute(self, task: TaskView, settings: Settings) -> str:
-        """Return how the task ended. Raises Stopped if the worker is told to stop first."""
+        """Run a task, and return how it ended. Raises Stopped if the worker is told to stop first."""
         with Client(self.name, self.home.path) as client:
             link, emit = Link(client, self.stop, self.emit), partial(self.emit, task=task["id"])
             try:
@@ -60,6 +60,13 @@ class TaskExecutor:
             )
 
     def _run_under_claim(self, job: Job, link: Link) -> str:
+        """Make an attempt while renewing the claim.
+
+        1. The attempt ends by itself: report its result.
+        2. The worker is told to stop: give the task back.
+        3. The claim is lost, as when the task is cancelled: report nothing, and say what became of the task.
+        """
+
         def interruption() -> Ending | None:
             return _LOST if keeper.lost else _STOPPED if self.stop.is_set() else None
 
@@ -67,14 +74,14 @@ class TaskExecutor:
             attempt, results = Attempt(job, link, self.options, self.machine, interruption), self.results(link)
             ending = attempt.run()
             keeper.stop_reporting()
-            if ending not in (_LOST, _STOPPED):
+            if ending not in (_LOST, _STOPPED):  # case 1
                 return results.report(attempt.result(ending, results))
         attempt.tidy()
-        if ending == _STOPPED:
+        if ending == _STOPPED:  # case 2
             keeper.wait_for_renewal()
             _give_back(job, link.client)
             raise Stopped
-        now = link.call(TaskShow(id=job.task["id"]))
+        now = link.call(TaskShow(id=job.task["id"]))  # case 3
         if now["state"] == "cancelled" or (now["state"], now["claim"]) == ("failed", job.claim):
             job.emit(now["state"], "The runtime was stopped.")
             return now["state"]
@@ -90,6 +97,7 @@ class TaskExecutor:
 
 
 def _give_back(job: Job, client: Client) -> None:
+    """Say in the task's thread that the worker was stopped, and make its claim run out in a second."""
     id, said = job.task["id"], ["The worker was stopped. Some of the work may have been done.", *job.remarks]
     with suppress(Error):
         client.task_progress(id, " ".join(said), claim=job.claim)

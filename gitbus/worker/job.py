@@ -19,6 +19,8 @@ FINISHED = "end_turn"
 
 
 class Ending(NamedTuple):
+    """Why a run or an attempt ended. `problem` continues a sentence that starts with the runtime's name."""
+
     stop_reason: str  # one of ACP's, or of the worker's own
     problem: str = ""
 
@@ -29,6 +31,8 @@ Interruption = Callable[[], Ending | None]
 
 @dataclass(frozen=True)
 class Options:
+    """The options of `gitbus worker`."""
+
     runtime: str | None
     headless: bool
     timeout_s: float
@@ -76,12 +80,15 @@ class Job:
 
 
 def brief(text: str) -> str:
-    """Cut between words, since the secrets guard would miss half a key."""
+    """Shorten text to one line of 200 characters. It cuts between words: the secrets guard would miss half a key."""
     return textwrap.shorten(text[:2000], 200, placeholder=" ...", break_long_words=False, break_on_hyphens=False)
 
 
 def tail(output: bytes, most_bytes: int) -> str:
-    """Return the end of a program's output, unless the cut could remove what marks a secret and leave the rest."""
+    """Return the end of a program's output, or a placeholder if any of it seems to hold a secret.
+
+    All of it is checked, since the cut could remove what marks a secret and leave the rest.
+    """
     try:
         secrets.refuse_secrets(output, "output")
     except Refused:

@@ -19,6 +19,8 @@ _RETRY_S = 5.0  # after a renewal has failed
 
 
 class ClaimKeeper:
+    """A context manager that does this on a thread of its own. `lost` becomes true once the claim is gone."""
+
     def __init__(self, job: Job, home: str, ttl_s: float) -> None:
         self.lost = False
         self._job = job
@@ -41,12 +43,12 @@ class ClaimKeeper:
         self._over.set()
 
     def stop_reporting(self) -> None:
-        """No progress follows this, so the ending has the last word. Renewals go on."""
+        """Send no more progress, so that none comes after the task's result. Renewals go on."""
         with self._reporting:
             self._has_stopped_reporting = True
 
     def wait_for_renewal(self) -> None:
-        """After the exit: wait until no renewal is on its way."""
+        """Wait for a renewal that is under way. Call this after the block, when no new one can start."""
         with self._writing:
             pass
 

@@ -1,4 +1,4 @@
-"""The worker's connection to the bus, which waits out whatever will pass."""
+"""The worker's connection to the bus. It retries after transient errors, such as a remote that is down."""
 
 import threading
 from collections.abc import Callable
@@ -11,7 +11,7 @@ from gitbus.client.library import Client
 from .job import Emit
 
 T = TypeVar("T")
-# A person can mend the last two while the worker waits.
+# The last two need a person, who can put them right while the worker waits.
 _TRANSIENT = ("remote_unreachable", "rate_limited", "ledger_forked", "bad_document")
 _FIRST_PAUSE_S = 0.5
 _LONGEST_PAUSE_S = 15.0
@@ -35,6 +35,10 @@ class Link:
         return self.retrying(lambda: self.client.request(request))
 
     def retrying(self, attempt: Callable[[], T]) -> T:
+        """Call `attempt` until it succeeds, or fails for good.
+
+        Raises Stopped if the worker is told to stop meanwhile.
+        """
         pause_s, told = _FIRST_PAUSE_S, None
         while True:
             try:

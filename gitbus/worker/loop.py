@@ -59,10 +59,10 @@ class Worker:
         self._skipped: set[str] = set()
 
     def run(self) -> str | None:
-        """With `once`, returns how the task ended."""
+        """Run tasks until told to stop. With `once`, run one and return how it ended."""
         # The SDK logs a traceback for each notification that it does not know.
         logging.getLogger("acp").addHandler(logging.NullHandler())
-        with suppress(Refused):  # only the roster needs it
+        with suppress(Refused):  # this only shows the worker in `gitbus agents`
             self._link.client.request(BindLaunch(name=self._name, words=[], environment={}))
         runtime, mode = self._usual.runtime, self._usual.mode
         doing = f"{self._name} runs tasks with {runtime} ({mode}) in {self._directory}"
@@ -100,6 +100,7 @@ class Worker:
         return Settings.read(self._home.config, self._name, self._machine)
 
     def _next_task(self) -> TaskView:
+        """Wait for a task that this worker may run, and claim it. Raises Stopped if it is told to stop first."""
         link, key, wait_s = self._link, new_key(), 0.0
         while not self._stop.is_set():
             self._collect_finished()
@@ -137,7 +138,14 @@ class Worker:
             return False
 
     def _report_skipped(self, able: list[str]) -> str | None:
-        """Says why ready tasks are left. Returns one that is for this agent alone and cannot be run, to be failed."""
+        """Say, once for each, why ready tasks have been left.
+
+        1. It is sealed, and this machine cannot open it.
+        2. Its sender has been retired.
+        3. Its sender is not accepted.
+        4. It needs a runtime that is not installed. If it is for this agent alone, nobody else can take it, so its id
+           is returned, for the caller to claim it and fail it.
+        """
         waiting = [t for t in self._link.call(TaskList(ready=True, mine=True)) if t["id"] not in self._skipped]
         machines = {agent["name"]: agent["machine"] for agent in self._link.call(Agents())} if waiting else {}
         for task in waiting:
@@ -166,7 +174,10 @@ class Worker:
         self._emit("skipped", why, task=task["id"])
 
     def _tell(self, task: TaskView, is_direct: bool, why: str) -> None:
-        """Once for each task, or for each group and cause. A reply would mark the task read and answered."""
+        """Tell a task's sender why it is left: once for a direct task, or once for each group and runtime.
+
+        This is a new message, since a reply would mark the task read and answered.
+        """
         if is_direct:
             key, outlook = task["id"], f"Task {task['id'][:12]} stays open."
         else:

@@ -24,6 +24,8 @@ _BODY_REFUSALS = ("too_large", "secret")  # refusals that a shorter body may esc
 
 @dataclass(frozen=True)
 class Result:
+    """How a task ended, in the form that is saved on disk and then reported."""
+
     task: str
     claim: str
     done: bool
@@ -37,6 +39,7 @@ class Result:
 
     @classmethod
     def of(cls, job: Job, ending: Ending) -> "Result":
+        """Build the result's text from the answer, any failure, the denied permissions and the worker's remarks."""
         answer = job.answer.strip("\n") if job.answer.strip() else ""
         parts, done = [answer], ending.stop_reason == FINISHED and bool(answer)
         remarks = list(dict.fromkeys(job.denials))[:_MOST_DENIALS]
@@ -60,6 +63,8 @@ class Result:
 
 
 class Results:
+    """Saves and reports one agent's results."""
+
     def __init__(self, link: Link, directory: str, machine: str, emit: Emit) -> None:
         self._link = link
         self._directory = Path(directory)
@@ -67,6 +72,7 @@ class Results:
         self._emit = emit
 
     def report_leftovers(self) -> None:
+        """Report the results that an earlier worker saved and did not get to report."""
         for path in sorted(self._directory.glob("*.json")):
             try:
                 result = Result(**json.loads(path.read_bytes()))
@@ -78,7 +84,7 @@ class Results:
             self.report(result)
 
     def report(self, result: Result) -> str:
-        """Returns the task's state, or `lost` if it is no longer ours to end."""
+        """Save a result, and end its task. Returns the task's state, or `lost` if it is no longer ours to end."""
         pending = self._save(result, "json", json.dumps(asdict(result)))
         about: Json = {"task": result.task, "stop_reason": result.stop_reason}
         try:
@@ -132,6 +138,7 @@ class Results:
         return self._link.call(ending)
 
     def _bodies_to_try(self, result: Result) -> Iterator[str]:
+        """Yield the result's text, and then shorter stand-ins, for as long as the bus refuses them."""
         yield result.text
         data, most = result.text.encode(), self._link.call(PolicyShow())["max-body"]
         if path := self._save(result, "txt", result.text):

@@ -27,7 +27,7 @@ Process = asyncio.subprocess.Process
 
 
 def run(job: Job, asker: Asker, timeout_s: float, spent_s: float, interruption: Interruption) -> Ending:
-    """Run it once. `spent_s` is how much of its time-out earlier runs have used."""
+    """Run the job's program once. `spent_s` is how much of the time-out earlier runs have used."""
     job.prompted = False
     started = cache(time.monotonic)  # at the first look, when the program has been launched
 
@@ -51,6 +51,7 @@ def run(job: Job, asker: Asker, timeout_s: float, spent_s: float, interruption: 
 
 
 async def _acp(asker: Asker, job: Job, stderr: IO[bytes], reason_to_stop: Interruption) -> Ending:
+    """Run one turn over ACP. If it must stop early, the runtime is first asked to cancel."""
     from .conversation import Conversation  # the SDK takes a second to import
 
     async with _started(job, subprocess.PIPE, stderr) as process:
@@ -76,6 +77,7 @@ async def _acp(asker: Asker, job: Job, stderr: IO[bytes], reason_to_stop: Interr
 
 
 async def _headless(job: Job, stderr: IO[bytes], reason_to_stop: Interruption) -> Ending:
+    """Run the headless command, with the prompt on its standard input."""
     with TemporaryFile() as stdout:
         async with _started(job, stdout, stderr) as process:
             assert process.stdin
@@ -90,6 +92,7 @@ async def _headless(job: Job, stderr: IO[bytes], reason_to_stop: Interruption) -
 
 
 async def _until(is_over: Callable[[], bool], reason_to_stop: Interruption) -> Ending | None:
+    """Wait until `is_over`, and return None, or until there is a reason to stop, and return that."""
     while not is_over():
         if ending := reason_to_stop():
             return ending
@@ -99,6 +102,7 @@ async def _until(is_over: Callable[[], bool], reason_to_stop: Interruption) -> E
 
 @asynccontextmanager
 async def _started(job: Job, stdout: int | IO[bytes], stderr: IO[bytes]) -> AsyncIterator[Process]:
+    """Start the job's program. `lifeline` ends it and its children after the block, or if the worker dies."""
     guard = await asyncio.create_subprocess_exec(
         *(sys.executable, "-P", lifeline.__file__), stdin=subprocess.PIPE, stdout=stderr, start_new_session=True
     )

@@ -18,6 +18,8 @@ _TOOL_KINDS = ("read", "edit", "delete", "move", "search", "execute", "think", "
 
 @dataclass(frozen=True)
 class Settings:
+    """The `worker` section of an agent in config.yaml."""
+
     senders: list[str]
     permissions: list[str]
     verify: str | None  # a shell command that must pass before a task is done
@@ -67,6 +69,8 @@ def _is_sender(typed: str) -> bool:
 
 @dataclass(frozen=True)
 class Program:
+    """The command that runs a runtime for a task."""
+
     runtime: str
     mode: str  # acp or headless
     words: tuple[str, ...]
@@ -79,6 +83,7 @@ class Program:
 
     @classmethod
     def find(cls, runtime: str, headless: bool) -> "Program":
+        """Return the runtime's ACP command if it is installed and `headless` is not set, or else its headless one."""
         try:
             manifest = runtimes.load(runtime.strip().lower())
         except RegistryError as error:

@@ -27,7 +27,10 @@ def _worktrees_directory() -> Path:
 
 class Worktree:
     def __init__(self, project: Git, task: TaskView, author: str, start: str) -> None:
-        """Make it at `start`. `author` is `name@machine`. A later attempt gets another, and leaves the first alone."""
+        """Make the branch and worktree at `start`. `author` is `name@machine`.
+
+        A later attempt at the task gets a new name, and leaves the first attempt's work alone.
+        """
         self._project, self._task = project, task
         name = task["id"][:12]
         if (_worktrees_directory() / name).exists() or project.succeeds(
@@ -131,7 +134,7 @@ class Worktree:
             return is_clean and not self.ignored and self._project.succeeds(*words)
 
     def _adds_a_secret(self, commits: Sequence[str]) -> bool:
-        """A bundle is compressed, so the bus's own guard would see nothing."""
+        """Whether the commits seem to add a secret. The bus's own guard cannot see into a compressed bundle."""
         patches = self._git.lines("log", "--patch", "--no-color", "--no-ext-diff", "--no-textconv", *commits)
         added = (line[1:] for line in patches if line.startswith(b"+"))
         while some := b"".join(islice(added, _LINES_AT_ONCE)):

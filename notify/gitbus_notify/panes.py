@@ -64,6 +64,7 @@ class Pane(ABC):
     def press_enter(self) -> None: ...
 
     def gone(self, detail: str) -> Unreachable:
+        """Return the error for a pane that cannot be reached, with the remedy that fits how it was chosen."""
         if self.wake.settings.get("pane"):
             remedy = f"Name another with: gitbus join {self.wake.agent} --wake {self.program} --pane TARGET"
         else:

@@ -18,12 +18,12 @@ class Tty(NamedTuple):
 
 
 def of(pid: int) -> Tty | None:
-    """None if it has no terminal, or has ended."""
+    """Return a process's terminal, or None if it has none or has ended."""
     return from_proc(pid) if sys.platform == "linux" else from_ps(pid)
 
 
 def from_proc(pid: int) -> Tty | None:
-    """Linux needs no `ps`, which a container may lack."""
+    """Read it from /proc, since a Linux container may have no `ps`."""
     try:
         after_name = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2]
     except OSError:

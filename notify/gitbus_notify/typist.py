@@ -82,7 +82,10 @@ class Typist:
 
 
 def _is_in_background(wake: Wake) -> bool:
-    """Whether a shell's prompt is showing in its place. A launched program may itself be a shell that runs jobs."""
+    """Whether the agent's process is suspended or in the background, so that typing would reach a shell.
+
+    Without a session only suspension counts, since a launched program may itself be a shell that runs jobs.
+    """
     own = ttys.of(wake.pid) if wake.pid and not wake.settings.get("pane") else None
     return bool(own and (own.is_stopped or (wake.session and not own.is_foreground)))
 
@@ -107,7 +110,7 @@ def _is_empty_prompt(screen: Screen, pane: Pane, wake: Wake) -> bool:
 
 
 def _reads_lines(device: str) -> bool:
-    """A blank line is an empty prompt only in a program that waits for whole lines, not for single keys."""
+    """Whether the program on a terminal waits for whole lines. Only then is a blank line an empty prompt."""
     terminal = os.open(device, os.O_RDONLY | os.O_NOCTTY | os.O_NONBLOCK)
     try:
         modes = termios.tcgetattr(terminal)[3]
