@@ -25,7 +25,7 @@ This page is generated from `--help` by `make docs`.
   directory, else the default.
 - **The caller** is the agent named by `--as NAME`, else the one bound to this session of an agent CLI, else
   `GITBUS_AGENT`, else the one bound to an ancestor process or to this directory.
-- **An id** may be shortened to its first few characters.
+- **The id** of a message or a task may be shortened to its first few characters.
 - **A duration** is written as `30`, `90s`, `15m`, `12h` or `7d`.
 - **`--json`** prints JSON. Every command takes it, except {without_json}."""
 

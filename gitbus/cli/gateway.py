@@ -104,7 +104,7 @@ def revoke(id: str) -> None:
 
     \b
     Examples:
-      gitbus token revoke 9b41e07c
+      gitbus token revoke 9b41e07c53d4
     """
     typed = id.strip()
     id = bearer.id_of(bearer.digest(typed)) if typed.startswith(bearer.PREFIX) else typed.lower()

@@ -79,7 +79,7 @@ def ask(to: str, timeout: float | None, act: str | None, **options: Any) -> None
       gitbus ask bob "Which port does the API use?" --timeout 5m
     """
     if len(addresses := split_addresses(to)) > 1:
-        raise _usage_error("ask takes one agent or channel. For several: gitbus send --act request")
+        raise _usage_error("ask takes one agent or channel. For several, use send with --act request.")
 
     def with_answer(stored: list[MessageView]) -> list[MessageView]:
         [request] = stored
@@ -169,7 +169,7 @@ def read_body(text: str | None, file: str | None) -> str:
             output.warn("Type the message, then Ctrl-D.")
         return _read_within_limit(sys.stdin.fileno()).decode() if sys.stdin else ""
     except UnicodeDecodeError as error:
-        advice = "Convert it, or send the file with --attach."
+        advice = "Convert it, or send a short text with --attach FILE."
         raise Refused("not_utf8", f"The body is not UTF-8 (byte {error.start}). {advice}") from None
     except OSError as error:
         raise Refused("bad_file", f"Cannot read {file or 'stdin'}: {error.strerror}. Check the path.") from None
@@ -184,7 +184,10 @@ def _read_within_limit(source: int) -> bytes:
 
             most = most or session().call(PolicyShow())["max-body"]
             if len(data) > most:
-                raise Refused("too_large", f"The body is over {most} bytes (policy max-body). Send it with --attach.")
+                raise Refused(
+                    "too_large",
+                    f"The body is over {most} bytes (policy max-body). Send a short text with --attach FILE.",
+                )
     return bytes(data)
 
 

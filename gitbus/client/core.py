@@ -156,8 +156,9 @@ class Core:
                 raise _undeliverable(request, [request])
             message = f"It was read, but whoever could answer for {request['to']} has been retired. See: gitbus agents"
             raise NeedsAttention("not_answered", message, messages=[request])
-        message = f"No answer after {timeout:g} s. Do not resend. It will come to: gitbus inbox"
-        raise TimedOut("timed_out", message, messages=await self.wait_for_state([id], "stored", 0))
+        asked = await self.wait_for_state([id], "stored", 0)
+        message = f"No answer after {timeout:g} s. Do not resend. It will come to: gitbus inbox --as {asked[0]['from']}"
+        raise TimedOut("timed_out", message, messages=asked)
 
     async def _offer(self, terms: Json) -> bool:
         """Offer this environment to a committer that cannot sync. Returns whether to repeat the last request."""
