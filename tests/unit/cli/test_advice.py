@@ -26,7 +26,14 @@ NEEDS_CALLER = (
     r"(send|reply|ask|inbox|ack|release|withdraw|task (claim|done|renew|retry|cancel)|lease (take|release))\b"
 )
 # These speak to a session that is bound to its agent, or write one text for several readers.
-CALLER_NOT_NAMED = ("skill.md", "envelope.py", "handover.py", "launching.py", "tasks/ledger.py", "tasks/views.py")
+CALLER_NOT_NAMED = ("skill.md", "envelope.py", "handover.py", "launching.py", "announcing.py", "tasks/views.py")
+
+
+def text_of(part):
+    """One part of an f-string. Throughout the source, `identity` holds an --as option."""
+    if isinstance(part, ast.Constant):
+        return part.value
+    return f"--as {HOLE}" if ast.unparse(part.value) == "identity" else HOLE
 
 
 def texts(path):
@@ -40,7 +47,7 @@ def texts(path):
                 passed.add(node.value)
             elif isinstance(node, ast.JoinedStr):
                 passed.update(node.values)
-                yield "".join(part.value if isinstance(part, ast.Constant) else HOLE for part in node.values)
+                yield "".join(map(text_of, node.values))
             elif isinstance(node, ast.Constant) and isinstance(node.value, str) and node not in passed:
                 yield node.value
 
@@ -78,12 +85,12 @@ def test_every_advised_command_parses(advice):
 
 
 def test_advice_says_who_is_to_act_where_a_command_needs_to_know(advice):
-    """Whoever has to type --as would otherwise be refused. A final hole may hold it."""
+    """Whoever has to type --as would otherwise be refused."""
     lacking = [
         f"{path}: gitbus {' '.join(words)}"
         for path, words in advice
         if re.match(NEEDS_CALLER, " ".join(words)) and not str(path).endswith(CALLER_NOT_NAMED)
-        if "--as" not in words and (words[-1] != HOLE or problem_with(words[:-1]))
+        if "--as" not in words
     ]
     assert not lacking, "\n".join(lacking)
 
