@@ -51,9 +51,8 @@ class StatusReporter:
         quarantined, pending = index.counts.quarantined_and_pending(bus.index)
         quarantined += sum(bool(record.reason) for record in list(bus.registry.records.values()))
         if clear:
-            health.incidents, health.quarantine_seen, health.pending_seen = [], quarantined, pending
             syncer.copies.clear()
-            health.save()
+            health.acknowledge(quarantined, pending)
             self._rates.clear()
             self._returns.clear()
         report: BusHealth = {
@@ -117,7 +116,7 @@ class StatusReporter:
         if report["quarantined"] > health.quarantine_seen:
             message = f"{report['quarantined']} invalid commits are quarantined, and will never be delivered."
             yield finding("quarantine", message, "See gitbus audit, then: gitbus status --clear")
-        health.pending_seen = min(health.pending_seen, report["pending"])
+        health.note_pending(report["pending"])
         if report["pending"] > health.pending_seen:
             message = f"{report['pending']} commits cannot be verified until others arrive."
             remedy = "Run gitbus sync on their machines, or see gitbus audit, then: gitbus status --clear"

@@ -40,11 +40,12 @@ def _wrong_bus(directory: Path, home: Home) -> Finding | None:
         return finding(error.code, f"No hook finds its bus in {directory}.", error.message)
     if reached == home.path:
         return None
+    variable = f"GITBUS_HOME={shlex.quote(home.path)}"
     if os.path.dirname(home.path) == os.path.realpath(buses_directory()):
         setup = shlex.join(["gitbus", "setup", "--bus", os.path.basename(home.path)])
     else:
-        setup = f"GITBUS_HOME={shlex.quote(home.path)} gitbus setup"
-    remedy = f"Move the agent with gitbus join NAME --dir DIRECTORY, or start its runtime with GITBUS_HOME={home.path}."
+        setup = f"{variable} gitbus setup"
+    remedy = f"Move the agent with gitbus join NAME --dir DIRECTORY, or start its runtime with {variable}."
     if (top_and_main(directory)[0] / ".git").exists():
         remedy += f" To give that whole project this bus, run there: {setup}"
     return finding("hook_wrong_bus", f"A session in {directory} uses the bus in {reached}, not {home.path}.", remedy)

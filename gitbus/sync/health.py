@@ -87,6 +87,15 @@ class Health:
         self.incidents = [*self.incidents, incident][-_MOST_INCIDENTS:]
         self.save()
 
+    def acknowledge(self, quarantined: int, pending: int) -> None:
+        """Forget the incidents, and report these counts of commits again only once they grow."""
+        self.incidents, self.quarantine_seen, self.pending_seen = [], quarantined, pending
+        self.save()
+
+    def note_pending(self, count: int) -> None:
+        """Lower the acknowledged count as pending commits are settled, so that a new one is reported."""
+        self.pending_seen = min(self.pending_seen, count)
+
     def forget_branches(self, is_gone: Callable[[str], bool]) -> None:
         self.rejected = {name: why for name, why in self.rejected.items() if not is_gone(name)}
         self.incidents = [incident for incident in self.incidents if not is_gone(incident["branch"])]
