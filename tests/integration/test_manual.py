@@ -21,7 +21,7 @@ COVERED_ELSEWHERE = {
 }
 
 # What a page says that its reader has done in earlier guides.
-SET_UP = [("laptop", "gitbus setup --yes")]
+SET_UP = [("laptop", "gitbus setup --yes --runtime codex")]
 WITH_A_REMOTE = [
     *SET_UP,
     ("server", "gitbus hub create /srv/bus.git"),

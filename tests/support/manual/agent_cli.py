@@ -4,7 +4,6 @@ A session runs the hooks that `gitbus setup` installed, and answers mail with th
 Under a worker, it adds a file and says so.
 """
 
-import asyncio
 import json
 import os
 import re
@@ -44,6 +43,8 @@ def session(program):
 
 
 def task():
+    import asyncio
+
     from support import scripted_runtime
 
     Path(os.environ["GITBUS_TASK"]).write_text("work\n")
