@@ -9,6 +9,8 @@ WORKERS := -n 4 --dist worksteal
 GIT_TESTS := $(patsubst %,tests/e2e/test_%.py,format sync_delivery sync_full_disk upkeep) \
 	$(patsubst %,tests/integration/%.py,test_git_answers test_ssh system/test_hub slow/test_other_bus slow/test_sync_remotes) \
 	tests/integration/slow/test_sync_many_branches.py::test_a_narrow_push_sends_only_what_is_new_and_can_lose_a_race
+# Of the two ways to install, the newest Python takes this one.
+FROM_GIT_URL := tests/integration/test_distribution.py::test_an_installed_copy_runs[git_url]
 
 .PHONY: test test-slow test-system test-release test-newest test-oldest test-integration test-runtimes soak demo bench bench-scale lint docs packages bytecode
 
@@ -30,7 +32,7 @@ test-release: .venv/test bytecode
 test-newest: .venv/newest/ready
 	.venv/newest/bin/python -m compileall -q gitbus registry notify process
 	.venv/newest/bin/git --version
-	PATH="$(CURDIR)/.venv/newest/bin:$$PATH" pytest $(ANY_TESTS) $(WORKERS) tests/unit $(GIT_TESTS) tests/integration/newest
+	PATH="$(CURDIR)/.venv/newest/bin:$$PATH" pytest $(ANY_TESTS) $(WORKERS) '$(FROM_GIT_URL)' tests/unit $(GIT_TESTS) tests/integration/newest
 
 test-oldest: .venv/test bytecode .venv/oldest/ready
 	.venv/oldest/bin/git --version
@@ -39,7 +41,8 @@ test-oldest: .venv/test bytecode .venv/oldest/ready
 # These two need servers, a browser and micromamba: see .ci/run. They install the agent CLIs into the user's cache.
 test-integration: .venv/test bytecode
 	tests/support/agents/install
-	$(PYTEST) -n 2 tests/integration $(patsubst %,--ignore=tests/integration/%,slow system release runtimes terminal newest)
+	$(PYTEST) -n 2 tests/integration --deselect '$(FROM_GIT_URL)' \
+		$(patsubst %,--ignore=tests/integration/%,slow system release runtimes terminal newest)
 
 test-runtimes: .venv/test bytecode
 	tests/support/agents/install

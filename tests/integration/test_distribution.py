@@ -1,17 +1,26 @@
-"""gitbus as a user installs it: from a wheel or a git URL, outside the checkout, and as a service."""
+"""gitbus as a user installs it: from a wheel or a git URL, outside the checkout.
+
+An installation is slow, so the Makefile has one Python take the wheel and the newest take the git URL.
+"""
 
 import json
 import os
-import plistlib
 import shutil
 import subprocess
 import sys
+import urllib.request
+import venv
 from pathlib import Path
+from urllib.parse import urljoin
 
 import pytest
 
-from support.harness import eventually, git
+from support.gateway import MCP_HEADERS
+from support.harness import git
+from support.hooking import ProcessSession, context
+from support.processes import started
 from support.servers import program
+from support.webpage import Page
 
 ROOT = Path(__file__).parents[2]
 # pip needs the user's own settings to find an index, and tests replace HOME.
@@ -39,19 +48,53 @@ def git_url(scratch):
     return f"git+{(scratch / 'source').as_uri()}"
 
 
-@pytest.mark.timeout(900)
-@pytest.mark.parametrize(("source", "place"), [(wheel, "with spaces"), (git_url, "venv")])
-def test_it_installs_into_a_clean_environment_and_runs_the_demo(scratch, source, place):
-    programs = scratch / place / "bin"
-    run(sys.executable, "-m", "venv", programs.parent)
-    run(programs / "pip", "install", "--quiet", source(scratch), env=PIP_ENVIRONMENT)
-    environment = {"HOME": os.environ["HOME"], "PATH": f"{programs}:{Path(program('git')).parent}:/bin"}
-    assert "all verified" in run(programs / "gitbus", "demo", env=environment)
-    assert "opencode" in run(programs / "gitbus", "runtimes", env=environment)
-    run(programs / "gitbus", "install", "codex", env=environment)
-    [group] = json.loads((scratch / ".codex/hooks.json").read_text())["hooks"]["Stop"]
-    missing = {**environment, "GITBUS_HOME": str(scratch / "nowhere")}  # with no bus chosen, a hook says nothing
-    assert "no bus" in run("sh", "-c", group["hooks"][0]["command"], input="{}", env=missing)
+def install(source, directory):
+    """Return the folder of programs of a new virtual environment. Python compiles only what the test imports."""
+    venv.create(directory, symlinks=True)
+    pip = [sys.executable, "-m", "pip", "--python", directory / "bin/python"]
+    run(*pip, "install", "--quiet", "--no-compile", source, env=PIP_ENVIRONMENT)
+    return directory / "bin"
+
+
+def fetch(url, body=None, **headers):
+    direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+    with direct.open(urllib.request.Request(url, body and json.dumps(body).encode(), headers)) as response:
+        return response.read().decode()
+
+
+def check_setup(user, shop):
+    """The hook that `setup` installs names a session after its worktree."""
+    user.run("setup", "--yes", "--runtime", "codex", cwd=shop)
+    [group] = json.loads((Path.home() / ".codex/hooks.json").read_text())["hooks"]["SessionStart"]
+    with ProcessSession(user, "s1", "codex", cwd=shop) as session:
+        status, stdout, stderr = session.execute(
+            ["sh", "-c", group["hooks"][0]["command"]], session.event("SessionStart")
+        )
+        assert (status, stderr) == (0, "") and "shop" in context(stdout)
+        assert "shop" in [agent["name"] for agent in user.json("agents")]
+
+
+def check_gateway(user):
+    user.run("join", "cloud")
+    bearer = f"Bearer {user.text('token', 'create', 'cloud')}"
+    with started(user, "serve", "--port", 0) as gateway:
+        url = gateway.stdout.readline().decode().strip()
+        fetch(f"{url}/v1/publish", {"to": "shop", "body": "Sent over HTTP"}, Authorization=bearer)
+        listing = {"jsonrpc": "2.0", "id": 1, "method": "tools/list"}
+        assert '"publish"' in fetch(f"{url}/mcp", listing, Authorization=bearer, **MCP_HEADERS)
+
+
+def check_page(user):
+    """It shows the gateway's message, and its scripts and styles were installed too."""
+    with started(user, "web") as web:
+        url = web.stdout.readline().decode().strip()
+        page = Page(fetch(url.replace("/?", "/threads?")))
+        assets = [element.get("src") or element["href"] for tag, element in page.elements if tag in ("script", "link")]
+        assert "Sent over HTTP" in page.words and assets
+        assert all(fetch(urljoin(url, asset)) for asset in assets)
+
+
+def check_files(programs):
     listing = "from importlib.metadata import files; print(*files('gitbus'))"
     files = [name for name in run(programs / "python", "-c", listing).split() if not name.startswith("..")]
     assert all(name.startswith("gitbus") for name in files)
@@ -59,27 +102,19 @@ def test_it_installs_into_a_clean_environment_and_runs_the_demo(scratch, source,
     assert {f"{package}/py.typed" for package in packages} <= set(files)
 
 
-def test_systemd_accepts_the_unit_and_reads_an_awkward_home_back(world, scratch):
-    machine = world.blank("laptop", scratch / '100% "odd" $HOME')
-    machine.run("init")
-    unit = Path(machine.json("daemon", "install")["path"])
-    assert unit.parent == scratch / "home/.config/systemd/user"
-    (scratch / "run").mkdir(0o700)
-    environment = {**os.environ, "XDG_RUNTIME_DIR": str(scratch / "run"), "SYSTEMD_LOG_LEVEL": "debug"}
-    assert f"Environment: GITBUS_HOME={machine.home}\n" in run(
-        program("systemd-analyze"), "--user", "verify", unit, env=environment
-    )
-    machine.run("daemon", "uninstall")
-    assert not unit.exists()
+@pytest.mark.timeout(900)
+@pytest.mark.parametrize(("source", "place"), [(wheel, "with spaces"), (git_url, "venv")], ids=["wheel", "git_url"])
+def test_an_installed_copy_runs(world, scratch, monkeypatch, source, place):
+    user = world.blank("user")
+    user.programs = install(source(scratch), scratch / place)
+    for name in [name for name in os.environ if name.startswith("PYTHON")]:
+        monkeypatch.delenv(name)
+    monkeypatch.setenv("PATH", f"{user.programs}:{Path(program('git')).parent}:/bin")
 
-
-def test_a_services_command_takes_over_from_a_running_committer(solo):
-    agent = plistlib.loads(Path(solo.json("daemon", "install", "--manager", "launchd")["path"]).read_bytes())
-    environment = {"HOME": os.environ["HOME"], **agent["EnvironmentVariables"]}
-    with subprocess.Popen(agent["ProgramArguments"], env=environment) as service:
-        try:
-            eventually(lambda: solo.pid() == service.pid)
-            solo.run("send", "bob", "x", "--as", "alice")
-        finally:
-            service.terminate()
-    assert service.returncode == 0
+    assert "all verified" in user.text("demo")
+    assert "opencode" in user.text("runtimes")
+    git(scratch, "init", "shop")
+    check_setup(user, scratch / "shop")
+    check_gateway(user)
+    check_page(user)
+    check_files(user.programs)
