@@ -42,7 +42,12 @@ def join(name: str | None, directory: str | None, mailbox: str | None, pane: str
     request = roster.Join(name=name, directory=absolute(directory), mailbox=absolute(mailbox), pane=where, **options)
     agent = session().call(request)
     next_step = f"gitbus send TO TEXT --as {agent['name']}"
-    output.result(agent, f"Joined as {agent['name']}@{agent['machine']}. Next: {next_step}")
+    text = f"Joined as {agent['name']}@{agent['machine']}. Next: {next_step}"
+    if options["runtime"] and directory is None and agent["dir"]:  # which its user may not expect
+        text += (
+            f"\nCommands in {agent['dir']} act as {agent['name']}, unless they have --as. To change that, give --dir."
+        )
+    output.result(agent, text)
 
 
 def _pane_settings(pane: str, adapter: str | None) -> dict[str, str]:

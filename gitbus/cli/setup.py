@@ -243,7 +243,9 @@ def connect(
     if joined["indexing"]:
         session().core.warning = None
         output.warn(f"Old mail is still being verified, and you can send meanwhile. To wait for it: {on_it}gitbus sync")
-    next_step = "Next: gitbus join NAME" if bus is None else f"Next, in a checkout: gitbus setup --bus {Home().name}"
+    next_step = f"Next, in a checkout: gitbus setup --bus {Home().name}"
+    if bus is None:
+        next_step = "Next, in a checkout: gitbus setup\nOr add an agent by hand: gitbus join NAME"
     if joined["recovered"]:
         next_step = (
             f"It is an admin, and the invite is used up. {next_step}\n"

@@ -76,7 +76,7 @@ def renew(request: api.TaskRenew, identity: Identity, bus: Bus, post: Post, ledg
     agent = post.writer_for(identity)
 
     def decide() -> tuple[Task, Change]:
-        task = held(views.find(bus, request.id), agent, request.claim)
+        task = held(bus, views.find(bus, request.id), agent, request.claim)
         return task, with_term(bus, task.change(leases.RENEW, agent), task.ttl if request.ttl is None else request.ttl)
 
     return ledger.change(agent, decide)
@@ -87,7 +87,7 @@ def progress(request: api.TaskProgress, identity: Identity, bus: Bus, syncer: Sy
     agent, body, key = post.writer_for(identity), request.body, request.key
     draft = Draft(reply_to=request.id, body=body, key=key, allow_secret=request.allow_secret, attach=request.attach)
     drafts.check(bus, draft)
-    task = held(views.find_soon(bus, syncer, request.id), agent, request.claim)
+    task = held(bus, views.find_soon(bus, syncer, request.id), agent, request.claim)
     channel, labels = submitters_channel(bus, task), {"Task": "progress", "Claim": task.claim or ""}
     message = reply(task, agent, channel, LEAVES_OPEN, body, key, Quiet="true", **labels)
     return post.send_addressed(agent, message, draft)
@@ -175,7 +175,7 @@ def _end(
         if isinstance(request, api.TaskDone) and not request.by_worker:
             _check_no_worker_checks(bus, task)
         if kind != leases.CANCEL:
-            return held(task, agent, claim), with_sealed_note(bus, task, change._replace(cost=cost))
+            return held(bus, task, agent, claim), with_sealed_note(bus, task, change._replace(cost=cost))
         if agent.id != task.submitter and not agent.human:
             raise Refused("not_allowed", f"Only {name_of(task.submitter)} or a human can cancel {task.id[:12]}.")
         _check_unfinished(task)
@@ -198,7 +198,7 @@ def _cost(bus: Bus, sessions: Sessions, typed: str) -> str:
     return ""
 
 
-def held(task: Task, agent: Agent, claim: str | None) -> Task:
+def held(bus: Bus, task: Task, agent: Agent, claim: str | None) -> Task:
     """The task, provided that this agent holds it. A claim that has run out still counts until it is replaced."""
     short = task.id[:12]
     if task.claim and (task.holder != agent.id or not task.has_claim(claim)):
@@ -207,7 +207,11 @@ def held(task: Task, agent: Agent, claim: str | None) -> Task:
         raise Refused("superseded", message, holder=holder)
     _check_unfinished(task)
     if not task.claim:
-        raise Refused("not_claimed", f"Nobody holds {short}. First run: gitbus task claim {short} --as {agent.name}")
+        claim_it = f"First run: gitbus task claim {short} --as {agent.name}"
+        remedy = (
+            claim_it if views.is_for(bus, task, agent) else f"It is not for {agent.name}. See: gitbus task show {short}"
+        )
+        raise Refused("not_claimed", f"Nobody holds {short}. {remedy}")
     return task
 
 

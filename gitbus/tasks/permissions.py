@@ -33,7 +33,7 @@ _ASKS_BACK = ("request", "query", "propose")
 def ask(request: PermissionAsk, identity: Identity, bus: Bus, post: Post) -> MessageView:
     agent = post.writer_for(identity)
     drafts.check(bus, Draft(reply_to=request.id, body=request.body, key=request.key))
-    task = held(views.find(bus, request.id), agent, request.claim)
+    task = held(bus, views.find(bus, request.id), agent, request.claim)
     if not bus.state.members(HUMAN):
         raise Refused("no_human", "No human is on the bus. To join as one: gitbus join NAME --human")
     question = reply(

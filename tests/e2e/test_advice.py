@@ -51,6 +51,7 @@ def test_advice_on_mail_and_tasks_says_who_is_to_act(solo):
         ("held", f"reply {held} yes --as bob"),
         ("not_claimed", f"task done {first} --as bob"),
     ]
+    assert "One" in follow(solo, solo.refused("task", "done", first, "--as", "carol")["message"])
     check(solo, table)
 
     assert "done" in follow(solo, solo.text("task", "claim", second, "--as", "bob").splitlines()[-2])
@@ -67,3 +68,11 @@ def test_advice_after_connecting_to_a_named_bus_acts_on_that_bus(world, scratch)
     spare.env = {"GITBUS_HOME": "", "XDG_DATA_HOME": str(scratch / "data")}
     said = spare.text("connect", key, "--bus", "shop", "--machine", "spare")
     assert "lost is revoked" in follow(spare, said.splitlines()[1])
+
+
+def test_join_says_when_it_takes_the_current_directory(solo, scratch):
+    (shop := scratch / "shop").mkdir()
+    assert f"Commands in {shop} act as dave" in solo.text("join", "dave", "--runtime", "codex", cwd=shop)
+    assert solo.json("whoami", cwd=shop)["name"] == "dave"
+    assert "Commands in" not in solo.text("join", "dave", "--runtime", "codex", "--dir", scratch / "home", cwd=shop)
+    assert solo.refused("whoami", cwd=shop)["code"] == "unknown_sender"
