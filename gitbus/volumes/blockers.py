@@ -71,6 +71,6 @@ def by_sender(bus: Bus, wanted: Wanted) -> dict[str, Unfinished]:
     """Return what the registry must record, so that each sender's machine can tell it even after the volume is gone."""
     ids = defaultdict(list)
     for id, sender in {id: sender for items in wanted.values() for id, sender in items.items()}.items():
-        if not bus.state.agents[sender].retired:
+        if sender and not bus.state.agents[sender].retired:  # a prerequisite that is quarantined has no sender
             ids[sender].append(id)
     return {sender: Unfinished(len(some), tuple(some[:_MOST_RECORDED])) for sender, some in sorted(ids.items())}

@@ -100,3 +100,15 @@ def test_a_drop_succeeds_if_another_machine_deletes_the_branches_first(machines,
     done = admin.call("volume_drop", volume=1, force=True)
     assert (done["undeleted"], done["problem"]) == (0, None)
     assert all(name == "registry" or name.startswith("v2/") for name in branches_of(hub))
+
+
+def test_a_drop_can_be_forced_past_a_prerequisite_that_is_quarantined(machines):
+    admin, late = machines
+    bob, cat = late.agents
+    first = late.call("task_submit", bob, to="ann", body="first", key="first")
+    admin.call("volume_roll")
+    late.committer.syncer.try_fetch(None)
+    late.call("task_submit", cat, to="ann", body="second", key="second", after=[first["id"]])
+    admin.call("retire", name="bob")
+    late.call("sync")
+    assert admin.call("volume_drop", volume=1, force=True)["volume"]["state"] == "dropped"
