@@ -17,6 +17,7 @@ from . import (
     release,
     resources,
     sealing,
+    startup,
     usage,
     writes,
 )
@@ -26,7 +27,7 @@ PARTS = {
     "writes": writes.measure,
     "release": release.measure,
     "sealing": sealing.measure,
-    "startup": writes.measure_startup,
+    "startup": startup.measure,
     "hook": hook.measure,
     "usage": usage.measure,
     "peers": peers.measure,

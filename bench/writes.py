@@ -1,8 +1,7 @@
-"""Signed, flushed writes on one machine, and the cost of starting the CLI."""
+"""Signed, flushed writes on one machine."""
 
 import multiprocessing
 import statistics
-import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
@@ -12,7 +11,7 @@ from pathlib import Path
 
 import gitbus
 
-from .rig import GITBUS, Rig, Row, median_s, ms, timed
+from .rig import Rig, Row, median_s, ms, timed
 
 BODY = "The retry path drops the old token.\nPlease look at the refresh before the release."
 _ROUNDS = 3
@@ -48,28 +47,6 @@ def measure(rig: Rig) -> Iterator[Row]:
         rate = statistics.median(rates)
         yield Row(
             work, f"{rate:,.0f}/s", f"`git commit -S`: {1 / commit_s:.0f}/s", f"{rate * commit_s:.0f}x the rate", target
-        )
-
-
-def measure_startup(rig: Rig) -> Iterator[Row]:
-    home = rig.machine(["alice", "bob"])
-    commands = {
-        "baseline": [sys.executable, "-c", "import click"],
-        "send": [GITBUS, "send", "bob", BODY, "--as", "alice"],
-        "inbox": [GITBUS, "inbox", "--as", "bob"],
-    }
-    rounds = [
-        {name: timed(lambda w=words: rig.run(*w, home=home)) for name, words in commands.items()} for _ in range(40)
-    ]
-    medians = {name: statistics.median(times[name] for times in rounds) for name in commands}
-    for name in ("send", "inbox"):
-        ratio = medians[name] / medians["baseline"]
-        yield Row(
-            f"CLI `{name}`",
-            ms(medians[name]),
-            f"`import click`: {ms(medians['baseline'])}",
-            f"{ratio:.2f}x the time",
-            "at most 1.3x",
         )
 
 
