@@ -235,7 +235,7 @@ def connect(
             session().call(starts_the_committer)
     except NeedsAttention as problem:
         if problem.code == "revoked":
-            raise Refused("revoked", "This machine has been revoked. Connect again, with a new --bus NAME.") from None
+            raise Refused(problem.code, problem.message) from None
         output.warn(f"gitbus: warning: {problem.message}")
     # A bare command would act on another bus than a named one, and GITBUS_HOME outranks GITBUS_BUS.
     variable = f"GITBUS_HOME={shlex.quote(Home().path)}" if chosen_home else f"GITBUS_BUS={Home().name}"

@@ -8,6 +8,7 @@ from gitbus.api.health import BusHealth, Finding, Status, StatusView, finding
 from gitbus.format.branches import REGISTRY
 from gitbus.log import contents, index, views
 from gitbus.log.bus import Bus
+from gitbus.log.replica import HOW_TO_RETURN
 from gitbus.mail import refusals
 from gitbus.mail.rates import SendRates
 from gitbus.mail.returns import Returns
@@ -78,7 +79,7 @@ class StatusReporter:
     def _findings(self, report: BusHealth) -> Iterator[Finding]:
         bus, syncer, health = self._syncer.bus, self._syncer, self._syncer.health
         if not bus.is_member:
-            yield finding("revoked", "This machine has been revoked.", "Connect again in a new GITBUS_HOME.")
+            yield finding("revoked", "This machine has been revoked.", HOW_TO_RETURN)
         for key in bus.config.unknown_keys({agent.name for agent in bus.state.agents.values()}):
             yield finding("unknown_key", f"{bus.home.config} has an unknown key, {key.path}.", key.hint)
         if behind := syncer.backlog.channels:

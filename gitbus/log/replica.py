@@ -25,6 +25,8 @@ from .events import Events
 from .index import Index
 from .index.branches import Branch
 
+HOW_TO_RETURN = "To return, get a new invite, and choose a new name for the bus: gitbus connect TOKEN --bus NAME"
+
 
 class KeyChanging(Exception):
     """This key is about to end. Whatever it signed now would be disowned."""
@@ -82,9 +84,7 @@ class Replica:
 
     def require_member(self) -> None:
         if self.machine.retired:
-            raise Refused(
-                "revoked", "This machine has been revoked. To return, use a new GITBUS_HOME: gitbus connect TOKEN"
-            )
+            raise Refused("revoked", f"This machine has been revoked. {HOW_TO_RETURN}")
 
     def local_agents(self) -> list[Agent]:
         return self.state.agents_on(self.machine_id)

@@ -81,5 +81,6 @@ def prune(request: Prune, bus: Bus, pruner: Pruner) -> list[Pruned]:
             return f"it was named in {request.project}" if is_its else None
         return pruner.if_gone(agent) or (None if request.idle_s is None else pruner.if_stopped(agent, request.idle_s))
 
-    bus.require_member()
+    if not request.project:  # a project must be able to leave a bus on which this machine has been revoked
+        bus.require_member()
     return pruner.retire(rule, request.dry_run)

@@ -6,6 +6,7 @@ from collections.abc import Set
 
 from gitbus.api.errors import NeedsAttention
 from gitbus.format.branches import lane_owner
+from gitbus.log.replica import HOW_TO_RETURN
 
 from . import candidates
 from .syncer import Syncer
@@ -86,7 +87,7 @@ def _raise_if_refused(syncer: Syncer, excused: Set[str]) -> None:
 
 def _raise_what_remains(syncer: Syncer, excused: Set[str]) -> None:
     if not syncer.bus.is_member:
-        raise NeedsAttention("revoked", "This machine has been revoked, and no longer syncs.")
+        raise NeedsAttention("revoked", f"This machine has been revoked, and no longer syncs. {HOW_TO_RETURN}")
     _raise_if_refused(syncer, excused)
     for name, reason in syncer.health.rejected.items():
         raise NeedsAttention("branch_rejected", f"The remote refuses {name}: {reason}. See: gitbus status")

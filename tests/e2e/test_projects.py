@@ -75,7 +75,7 @@ def test_setup_asks_twice_and_needs_a_terminal_for_that(user, scratch):
     assert snapshot(user.home) == before
     assert "Allow the gitbus tools" in answering(b"y\nn\n", "setup", *CLAUDE, cwd=shop).stdout
     assert "permissions" not in json.loads((path := user.home / ".claude/settings.json").read_text())
-    assert "You must approve" not in answering(b"y\n", "setup", *CLAUDE, cwd=shop).stdout
+    assert "needs your approval" not in answering(b"y\n", "setup", *CLAUDE, cwd=shop).stdout
     assert "mcp__gitbus" in json.loads(path.read_text())["permissions"]["allow"]
 
 
@@ -132,6 +132,25 @@ def test_a_second_bus_is_connected_by_name_and_a_taken_name_gets_a_number(user, 
         flags = ("--yes", "--bus", "team", "--remote", world.hub, *CLAUDE)
         done = user.json("setup", *flags, cwd=shop, env={"LOGNAME": "Zoë O'Hara"})
         assert (done["human"], done["bus"]) == ("zoe-o-hara-2", server.json("status")["bus"])
+
+
+def test_a_revoked_machine_returns_as_it_is_advised_to(user, scratch, world):
+    server = world.first("server", "alice")
+    moved, undone = checkout(scratch / "moved"), checkout(scratch / "undone")
+    user.run("connect", server.text("invite"), "--machine", "mini")
+    for project in (moved, undone):
+        user.run("setup", "--yes", *CLAUDE, cwd=project)
+    server.run("sync")
+    server.run("revoke", "mini")
+
+    advice = "gitbus connect TOKEN --bus NAME"
+    assert advice in user.run("sync", exit=6).stderr.decode()
+    assert advice in user.text("status", exit=6)
+    assert advice in user.refused("setup", "--yes", *CLAUDE, cwd=moved)["message"]
+    assert "gitbus setup --bus two" in user.text("connect", server.text("invite"), "--machine", "mini", "--bus", "two")
+    user.run("setup", "--yes", "--bus", "two", *CLAUDE, cwd=moved)
+    assert user.json("send", "alice", "I am back", "--wait", "synced", "--as", "ada", cwd=moved)
+    assert "no longer set up" in user.text("setup", "--undo", "--yes", cwd=undone)
 
 
 def test_help_fits_a_screen_and_lists_the_rest_on_request(user):
