@@ -81,16 +81,16 @@ def _build(event: Any, events: Iterator[Any], depth: int, scalar: Callable[[Any]
         return scalar(event)
     if depth > _MAX_DEPTH:
         raise yaml.YAMLError(f"line {line}: nested too deeply")
-    items = []
+    items, starts = [], []
     while not isinstance(child := next(events), yaml.CollectionEndEvent):
+        starts.append(child.start_mark)
         items.append(_build(child, events, depth + 1, scalar))
     if isinstance(event, yaml.SequenceStartEvent):
         return items
     mapping = {}
-    for key, value in zip(items[::2], items[1::2], strict=True):
+    for start, key, value in zip(starts[::2], items[::2], items[1::2], strict=True):
         if not isinstance(key, str) or key in mapping:
-            line = getattr(key, "line", line)
-            raise yaml.YAMLError(f"line {line}: the key {str(key)[:80]!r} is repeated or is not text")
+            raise yaml.YAMLError(f"line {start.line + 1}: the key {str(key)[:80]!r} is repeated or is not text")
         mapping[key] = value
     return mapping
 

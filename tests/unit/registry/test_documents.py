@@ -76,6 +76,11 @@ def test_surprising_yaml_is_refused(text):
     assert code(documents.load, "f", text) == "bad_document"
 
 
+def test_a_repeated_key_is_placed_on_its_own_line():
+    with pytest.raises(RegistryError, match="line 4: the key 'a' is repeated"):
+        documents.load("f", b"a:\n  b: 1\nc: 2\na: 3\n")
+
+
 @pytest.mark.parametrize("name", ["no", "0123", "true", "null", "1e3", "1_000", "a" * 64])
 def test_names_that_look_like_other_values_survive(name):
     entry = agent(name, LAPTOP, runtime=name)
