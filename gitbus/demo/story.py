@@ -3,6 +3,8 @@
 import re
 import shutil
 
+from gitbus_registry import runtimes
+
 from .stage import Shell, Stage
 
 _ID = r"\b[0-9a-f]{12}\b"
@@ -46,7 +48,7 @@ def _set_up(laptop: Shell) -> None:
     laptop.show("gitbus hub create ../hub.git")
     laptop.show("gitbus init --machine laptop --remote ../hub.git --encrypt")
     shop = laptop.cd("shop")
-    shop.show("gitbus setup --runtime claude-code --yes")
+    shop.show(f"gitbus setup --runtime {runtimes.names()[0]} --yes")  # any will do, since none is started
     shop.show("git worktree add -q ../login && git worktree add -q ../review")
 
 

@@ -14,10 +14,7 @@ PAGES = ["README.md", "docs/glossary.md", *sorted(f"docs/guides/{page.name}" for
 COVERED_ELSEWHERE = {
     "make demo": ("tests/integration/system/test_demo.py", '"demo"'),
     "make test": (".ci/run", "\nmake test\n"),
-    "pipx install .": (
-        "tests/integration/test_distribution.py",
-        "def test_it_installs_into_a_clean_environment_and_runs_the_demo",
-    ),
+    "pipx install .": ("tests/integration/test_distribution.py", "def test_an_installed_copy_runs"),
 }
 
 # What a page says that its reader has done in earlier guides.
