@@ -59,6 +59,7 @@ def measure_http(rig: Rig) -> Iterator[Row]:
             rig.run(GITBUS, "policy", "set", "ring", policy, home=homes[0])
             rig.run(GITBUS, "sync", home=homes[1])
             ours, bare = delivery.times(homes, *plain)
+            _check_ring(homes[1])
             baseline, ratio = f"push and fetch: {ms(bare)}", f"{ours / bare:.1f}x the time"
             yield Row(f"HTTP, {label}: send to `wait`", ms(ours), baseline, ratio, "")
             time.sleep(_QUIET_S)
@@ -67,6 +68,14 @@ def measure_http(rig: Rig) -> Iterator[Row]:
             yield Row(
                 f"HTTP, {label}: idle", f"{share:.2%} of a core, {hourly:.0f} requests an hour", "", "", "under 0.5%"
             )
+
+
+def _check_ring(home: Path) -> None:
+    """Stop if a ring is set and not heard. Polls still deliver the mail, and their time would pass for the ring's."""
+    with gitbus.Client(home=home) as client:
+        [ring] = [check for check in client.call("doctor") if check["check"] == "ring"]
+    for problem in ring["findings"]:
+        raise SystemExit(f"{problem['message']} {problem['remedy']}")
 
 
 def _pair(rig: Rig, url: str, is_hub: bool = True) -> list[Path]:
