@@ -70,7 +70,7 @@ def _set_up(bus: str | None, runtimes: tuple[str, ...], remote: str | None, yes:
     off = [found for plan in work.plans for found in switches.findings(plan.manifest, Path.cwd())]
     lines += [f"Warning: {found['message']} {found['remedy']}" for found in off]
     for plan in work.plans:
-        lines += [f"You must approve, in {plan.manifest.title}: {line}" for line in approvals[plan.manifest.name]]
+        lines += [f"{plan.manifest.title} needs your approval. {line}" for line in approvals[plan.manifest.name]]
     output.result({**report, "switched_off": off}, "\n".join(lines))
 
 

@@ -83,6 +83,10 @@ def ask(to: str, timeout: float | None, act: str | None, **options: Any) -> None
 
     def with_answer(stored: list[MessageView]) -> list[MessageView]:
         [request] = stored
+        if request["channel"] == f"inbox/{request['from']}":
+            output.warn(
+                f"gitbus: warning: you act as {request['from']} here, so you asked yourself. See: gitbus whoami"
+            )
         if bus := session().home.label():
             output.warn(f"Asked {plain.address(request)} on bus {bus}.")
         return [request, complete(session().core.wait_for_answer(request["id"], timeout))]

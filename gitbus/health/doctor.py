@@ -92,7 +92,7 @@ def _inapplicable(bus: Bus, syncer: Syncer) -> dict[str, str]:
     if not _hub_path(syncer):
         reasons["hub hooks"] = "no hub is reached by path"
     if not syncer.ring_url():
-        reasons["ring"] = "no NATS ring is set"
+        reasons["ring"] = "no NATS server is set to announce new mail"
     elif not syncer.mode.is_daemon:
         reasons["ring"] = "only a running committer listens"
     if _leads(bus).keys() <= {bus.machine.name}:

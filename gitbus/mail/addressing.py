@@ -104,10 +104,13 @@ def reply_channel(bus: Bus, sender: Agent, row: Row, answered: Message) -> str:
     """Where a reply goes: to the group if the author is in it, else to the author. One's own follow-up goes alike."""
     state = bus.state
     in_group = answered.channel.startswith("channel/") and any(m.id == row.sender for m in state.members(answered.to))
-    if in_group or row.sender == sender.id:
+    is_own = row.sender == sender.id
+    remedy = f"To write to another: gitbus send NAME TEXT --as {sender.name}"
+    if is_own and answered.channel.startswith("inbox/") and answered.to not in state.agents_by_name:
+        raise Refused("unknown_recipient", f"{answered.to}, to whom you sent that, has been retired. {remedy}")
+    if in_group or is_own:
         return answered.channel
     author = state.agents[row.sender]
     if author.retired:
-        remedy = f"To write to another: gitbus send NAME TEXT --as {sender.name}"
         raise Refused("unknown_recipient", f"{author.name}, who sent that, has been retired. {remedy}")
     return f"inbox/{author.name}"

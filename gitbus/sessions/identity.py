@@ -64,11 +64,12 @@ class Identity:
                 Evidence.ENVIRONMENT: self._agent_of_environment,
                 Evidence.ANCESTOR: lambda: None if self._unbound else self._bound(self.ancestor()),
                 Evidence.DIRECTORY: self._agent_of_directory,
-                Evidence.TERMINAL: self._person,
+                Evidence.TERMINAL: lambda: self._person() if self.caller.terminal else None,
             }
         )
         if not agent:
-            raise Refused("unknown_sender", f"Say who you are, with --as NAME or GITBUS_AGENT. {self._choices()}")
+            why = "Without a terminal, a command is not taken to be yours. " if self._person() else ""
+            raise Refused("unknown_sender", f"{why}Say who you are, with --as NAME or GITBUS_AGENT. {self._choices()}")
         session = agent.human and (self._session() or self.ancestor("session", "run"))
         if session and (session.agent != NOBODY or session.refusal):
             who = f"the agent {name_of(session.agent)}" if session.agent != NOBODY else "a model's"
@@ -229,11 +230,11 @@ class Identity:
         return agent
 
     def _person(self) -> Agent | None:
+        """The machine's only human, if the caller is in a project that is set up and outside any agent's session."""
         humans = [agent for agent in self._bus.local_agents() if agent.human]
-        is_typed = self.caller.terminal and not self.confinement and not self.is_in_a_runtime()
-        return (
-            humans[0] if is_typed and len(humans) == 1 and places.set_up_checkout(self._bus, self.caller.cwd) else None
-        )
+        if len(humans) != 1 or self.confinement or self.is_in_a_runtime():
+            return None
+        return humans[0] if places.set_up_checkout(self._bus, self.caller.cwd) else None
 
     def is_in_a_runtime(self) -> bool:
         """Whether the caller is a model, or a program that an agent's runtime has started."""

@@ -203,8 +203,8 @@ def held(bus: Bus, task: Task, agent: Agent, claim: str | None) -> Task:
     short = task.id[:12]
     if task.claim and (task.holder != agent.id or not task.has_claim(claim)):
         holder = name_of(task.holder or "")
-        message = f"The latest claim on {short} is {task.claim[:12]}, by {holder}, and replaces any other. Stop work."
-        raise Refused("superseded", message, holder=holder)
+        latest = f"The latest claim on {short} is {task.claim[:12]}, by {holder}, and replaces any other."
+        raise Refused("superseded", f"{latest} You are {agent.name}. If you are working on it, stop.", holder=holder)
     _check_unfinished(task)
     if not task.claim:
         claim_it = f"First run: gitbus task claim {short} --as {agent.name}"

@@ -89,7 +89,8 @@ def no_such_name(typed: str, names: Collection[str]) -> str:
 
 
 def mistake(source: str, line: int, problem: str, code: str = _BAD) -> Refused:
-    return Refused(code, f"{source}, line {line}: {problem} Nothing was submitted.", line=line)
+    # The problem comes last, since it may end in a command to copy.
+    return Refused(code, f"Nothing was submitted. {source}, line {line}: {problem}", line=line)
 
 
 def _step(source: str, entry: Any, earliest_line: int) -> Step:

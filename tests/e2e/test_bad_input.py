@@ -149,7 +149,7 @@ def test_an_unknown_key_in_the_configuration_is_a_finding_and_stops_nothing(solo
     for command in ("status", "doctor"):
         said = solo.run(command, exit=6).stdout.decode()
         assert "agents.bob.notfy" in said and "Did you mean notify?" in said
-    assert "no NATS ring is set" in said
+    assert "no NATS server is set" in said
     solo.run("send", "bob", "hi", "--as", "alice")
     solo.run("sync")
 

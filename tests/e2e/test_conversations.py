@@ -84,6 +84,16 @@ def test_ask_prints_the_answer_and_marks_it_read(solo):
     assert bodies(solo.client("alice").inbox()) == ["Looking"]
     [unanswered] = solo.json("ask", "bob", "Anyone?", "--timeout", "0.1", "--as", "alice", exit=5)
     assert unanswered["id"] == bob.inbox()[0].id
+    for asker, is_warned in [("bob", True), ("alice", False)]:
+        said = solo.run("ask", "bob", "Anyone?", "--timeout", "0.1", "--as", asker, exit=5).stderr
+        assert (b"asked yourself" in said) == is_warned
+
+
+def test_a_follow_up_to_a_retired_recipient_says_so(solo):
+    [request] = solo.client("alice").send("bob", "Review it", act="request")
+    solo.run("retire", "bob")
+    error = solo.refused("reply", request.id, "Never mind", "--act", "done", "--as", "alice")
+    assert error["code"] == "unknown_recipient" and "bob, to whom you sent that, has been retired" in error["message"]
 
 
 def test_each_state_can_be_waited_for_on_one_machine(solo):

@@ -194,7 +194,9 @@ def test_a_person_at_a_terminal_is_the_human_and_a_script_is_not(solo, shop):
             [GITBUS, "whoami", "--json"], stdin=terminal, capture_output=True, cwd=shop, env={**os.environ, **solo.env}
         )
     assert json.loads(typed.stdout)["name"] == "ada"
-    assert solo.refused("whoami", cwd=shop)["code"] == "unknown_sender"
+    error = solo.refused("whoami", cwd=shop)
+    assert error["code"] == "unknown_sender" and "Without a terminal" in error["message"]
+    assert "terminal" not in solo.refused("whoami")["message"]  # outside the project, having one would not help
 
 
 def test_names_come_and_go_with_no_daemon(solo, shop, scratch):
