@@ -58,9 +58,6 @@ class Clock:
             self._lead = lead
         return moment + self._lead
 
-    def from_wall(self, reading: float) -> float:
-        return reading - self.wall(0)
-
     def surely_since(self, moment: float) -> float:
         """Return the time since a moment that rests on no wall clock. Ask this before anything irreversible."""
         return self.now() - moment - sum(max(0, end - max(start, moment)) for start, end in self._gaps)
