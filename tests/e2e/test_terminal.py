@@ -175,7 +175,7 @@ def test_long_work_shows_progress_only_on_a_terminal(world):
     ]:
         with (world.root / "out").open("wb") as out:
             assert re.search(expected, screen(machine, *words, stdout=out))
-        assert (world.root / "out").read_text().rstrip("\n").isprintable()
+        assert (world.root / "out").read_text().replace("\n", "").isprintable()
         assert machine.run(*words).stderr == b""
 
 
@@ -190,4 +190,4 @@ def test_send_and_inbox_do_not_import_rich(solo):
     profile = {"PYTHONPROFILEIMPORTTIME": "1"}
     for words in (["send", "bob", "hi", "--as", "alice"], ["inbox", "--as", "bob"], ["--help"]):
         imported = set(re.findall(r"\| +(\S+)\n", screen(solo, *words, env=profile)))
-        assert "click" in imported and not imported & {"rich", "markdown_it"}
+        assert "gitbus.cli" in imported and not imported & {"rich", "markdown_it"}

@@ -14,6 +14,8 @@ def check_opens_whole(world, reports):
     laptop, mini = world.blank("laptop"), world.blank("mini")
     for machine in (laptop, mini):
         machine.run("remote", "set", world.hub)
+    for volume in reports.get("volume list", []):
+        del volume["bytes"]  # disk use, which a repack or a presence report changes
     for _ in ("with its own index", "with a new one"):
         for command, old in reports.items():
             assert as_in(old, mini.json(*command.split())) == old
