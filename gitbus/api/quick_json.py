@@ -14,12 +14,14 @@ class _Settings:
     """What the scanner reads from a `json.JSONDecoder`, as it is by default."""
 
     strict = True
-    object_hook = object_pairs_hook = None
     parse_int = int
     parse_float = parse_constant = float
 
+    def __getattr__(self, hook: str) -> None:
+        """No hook is set. They are not listed, since new versions of Python add more, such as `array_hook` in 3.15."""
 
-_scan = _json.make_scanner(_Settings)  # type: ignore[arg-type]
+
+_scan = _json.make_scanner(_Settings())  # type: ignore[arg-type]
 
 
 def loads(data: bytes) -> Any:
