@@ -66,7 +66,7 @@ def exchange(laptop, mini, rounds=3):
 
 
 def ssh_programs(machine):
-    return [child for child in alive(psutil.Process(machine.pid()).children(True)) if child.name() == "ssh"]
+    return alive(psutil.Process(machine.pid()).children(True), lambda child: child.name() == "ssh")
 
 
 @pytest.mark.parametrize("account", ["shell", "git-shell"])

@@ -162,12 +162,12 @@ def hanging(remote):
             git(Path.home(), "config", "--global", "--remove-section", section)
 
 
-def alive(processes):
-    """Those that still run. An orphan stays a zombie where nothing reaps it."""
+def alive(processes, where=lambda process: True):
+    """Those that still run and pass `where`. Any may end meanwhile, and an orphan that nothing reaps is a zombie."""
     running = []
     for process in processes:
         with suppress(psutil.NoSuchProcess):
-            if process.is_running() and process.status() != psutil.STATUS_ZOMBIE:
+            if process.is_running() and process.status() != psutil.STATUS_ZOMBIE and where(process):
                 running.append(process)
     return running
 

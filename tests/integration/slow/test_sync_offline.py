@@ -57,7 +57,7 @@ def test_a_call_that_hangs_blocks_no_command_and_dies_with_the_committer(world, 
             assert laptop.refused("send", "nobody", "lost", "--as", "alice")["code"] == "unknown_recipient"
             committer = psutil.Process(laptop.pid())
             children = committer.children(recursive=True)
-            assert "git" in [child.name() for child in children]
+            assert alive(children, lambda child: child.name() == "git")
             committer.kill()
             eventually(lambda: not alive(children))
     laptop.run("daemon", "start")

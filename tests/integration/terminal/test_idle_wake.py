@@ -73,7 +73,7 @@ def test_two_claude_codes_in_one_directory_keep_their_mail_across_clear(lab, sol
     only_own_mail(solo, claude, {"alice": "second-a", "bob": "second-b"})
     assert "half a thought" in bob.screen()
     # Each turn starts a waiter, and the one that it replaces takes a moment to exit.
-    eventually(lambda: sum("--wait" in process.cmdline() for process in lab.processes()) <= 2)
+    eventually(lambda: len(lab.processes_with("--wait")) <= 2)
 
 
 def test_claude_code_acts_on_mail_that_waited_for_its_start(lab, solo):
@@ -92,7 +92,7 @@ def test_two_codexes_under_the_shared_daemon_keep_their_mail(lab, solo):
     for name in ("alice", "bob"):
         terminals[name] = codex.terminal(env={"GITBUS_AGENT": name})
         assert f"you are the agent {name}@" in prompt(codex, terminals[name], f"first-{name}").text
-    assert any("--managed-daemon" in process.cmdline() for process in lab.processes())
+    assert lab.processes_with("--managed-daemon")
     only_own_mail(solo, codex, {"alice": "first-alice", "bob": "first-bob"})
     # Both terminals were just typed in, so nothing says which one was cleared.
     terminals["alice"].type("x")

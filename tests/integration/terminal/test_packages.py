@@ -87,7 +87,7 @@ def test_each_greeting_message_and_wake_comes_once(kind, lab, solo, also_install
     repeated = {"| at the end of the turn": 2} if kind is ClaudeCode else {}
     assert {text: last.count(text) for text in once} == dict.fromkeys(once, 1) | repeated
     assert last.count("unread for bob") == 2 and len(runtime.model.requests) == 6
-    eventually(lambda: sum("--wait" in process.cmdline() for process in lab.processes()) == (kind is ClaudeCode))
+    eventually(lambda: len(lab.processes_with("--wait")) == (kind is ClaudeCode))
 
 
 @each_kind

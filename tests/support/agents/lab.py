@@ -114,6 +114,9 @@ class Lab:
                 inside.update(process.children(recursive=True))
         return alive(process for process in inside if process.pid != self._holder.pid)
 
+    def processes_with(self, argument):
+        return alive(self.processes(), lambda process: argument in process.cmdline())
+
     def _kill_all(self):
         for process in (found := self.processes()):
             with suppress(psutil.NoSuchProcess):
