@@ -90,6 +90,7 @@ def test_a_runtime_that_reads_no_projects_hooks_is_installed_for_the_user(cli, s
     before = snapshot(scratch)
     done = cli.json("install", "kimi", "--allow")
     assert done["scope"] == "user" and "all your projects" in done["advice"][0] and not any(project.iterdir())
+    assert "Approve for this session" in done["approve"][0]  # no setting can stand in for that
     hooks = tomllib.loads((scratch / "home/.kimi-code/config.toml").read_text())["hooks"]
     assert {key for hook in hooks for key in hook} == {"event", "command", "timeout"}  # it refuses any other
     cli.run("uninstall", "kimi")

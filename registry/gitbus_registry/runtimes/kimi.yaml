@@ -53,13 +53,10 @@ install:
   instructions:
     format: skill
     user: ${KIMI_CODE_HOME:-~/.kimi-code}/skills/gitbus/SKILL.md
-  allow:
-    format: toml
-    user: ${KIMI_CODE_HOME:-~/.kimi-code}/config.toml#permission
-    fields: '{"rules": [{"decision": "allow", "pattern": "mcp__gitbus__*"}]}'
+  # Nothing for --allow: it accepts `permission.rules` in config.toml, but never applies them.
   approve:
     tools:
-      - Allow the gitbus tools when Kimi Code asks.
+      - In each session, choose "Approve for this session" when Kimi Code asks about a gitbus tool. No setting allows them.
   advice:
     - Kimi Code reads hooks only from your own settings, so this applies to all your projects.
     - It is woken by typing, so run it in tmux or kitty.

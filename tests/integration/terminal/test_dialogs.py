@@ -70,9 +70,8 @@ def test_it_opens_an_attachment_and_answers_with_no_key_pressed(kind, lab, solo,
     assert answers == [("On it; see `a` & $b", 0), ("Notes", 1), ("Done.\n# Findings\nNone", 1)]
 
 
-@pytest.mark.parametrize("kind", [Copilot, Kimi])
-def test_where_no_command_can_be_allowed_the_tools_answer_with_no_key_pressed(kind, lab, solo):
-    runtime = cautious(kind, lab, solo)
+def test_copilot_started_as_advised_answers_with_no_key_pressed(lab, solo):
+    runtime = cautious(Copilot, lab, solo)
     [asked] = solo.client("alice").send("bob", "Review this", act="request")
 
     def reply_once_it_can(request):
@@ -85,6 +84,21 @@ def test_where_no_command_can_be_allowed_the_tools_answer_with_no_key_pressed(ki
     terminal.submit("Go on.")
     terminal.shows("all-answered")
     assert [message.body for message in solo.client("alice").inbox()] == ["Done."]
+
+
+def test_kimi_asks_despite_a_rule_but_only_once_if_answered_as_advised(lab, solo):
+    runtime = cautious(Kimi, lab, solo)
+    with (lab.home / ".kimi-code/config.toml").open("a") as config:
+        config.write('\n[[permission.rules]]\ndecision = "allow"\npattern = "mcp__gitbus__reply"\n')
+    [asked] = solo.client("alice").send("bob", "Review this", act="request")
+    replies = [Mcp("reply", {"id": asked.id, "body": body}) for body in ("On it.", "Done.")]
+    runtime.model.script(*replies, Say("all-answered"))
+    terminal = runtime.terminal()
+    terminal.submit("Go on.")
+    terminal.shows("2. Approve for this session")
+    terminal.press("2")
+    terminal.shows("all-answered")
+    assert [message.body for message in solo.client("alice").inbox()] == ["On it.", "Done."]
 
 
 ESCALATED = {"cmd": "touch made", "sandbox_permissions": "require_escalated", "justification": "May I?"}
