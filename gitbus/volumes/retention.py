@@ -11,6 +11,7 @@ import threading
 import time
 
 from gitbus.format import branches
+from gitbus.log import index
 from gitbus.log.bus import Bus
 from gitbus.log.events import LEASES_CHANGED
 from gitbus.store import pruning
@@ -77,10 +78,11 @@ class Retention:
             # A removal that was cut off may have taken with it the record of what had been pushed.
             may_have_left = self._syncer.health.push_in_doubt or self._begun > self._removed
             self._begun = state.dropped
+            on_remote = [(channel, tip) for name, tip in theirs.items() if (channel := branches.channel_of(name))]
             with bus.batch() as batch:
                 # A rebuilt index learns what was pushed from a fetch, and no fetch will bring these branches again.
-                for name, tip in theirs.items():
-                    if (channel := branches.channel_of(name)) and branches.is_dropped(channel, state.dropped):
+                for channel, tip in on_remote:
+                    if branches.is_dropped(channel, state.dropped):
                         batch.indexer.mark_synced(channel, [tip])
                 left_out = rewriting.collect(bus, records, may_have_left)
                 batch.indexer.drop_volumes(state.dropped)
@@ -90,6 +92,9 @@ class Retention:
             if refs:  # a new machine has none, and nothing to prune
                 self._note_unpruned(True)
                 bus.repository.delete_refs(refs)
+            if index.volumes.hides_a_last_copy(bus.index):  # it takes a retry across a roll, so this is rare
+                logger.warning("rebuilding the index: a dropped message has a copy in a later volume")
+                bus.rebuild_aside(on_remote)
             bus.repository.configure({_REMOVED: str(state.dropped)})
             self._removed, self._look_at = state.dropped, 0.0
         bus.events.publish([LEASES_CHANGED])

@@ -131,7 +131,8 @@ def check(schedule):
         old = [name for name in branches_of(repository) - {"registry"} if _volume_of(name) <= dropped]
         assert not old, f"dropped history is back in {repository}: {old}"
     logs = {machine: machine.call("log", limit=1000)["messages"] for machine in schedule.machines}
-    assert len({tuple(message["id"] for message in log) for log in logs.values()}) == 1, "the machines disagree"
+    for machine, log in logs.items():
+        assert _ids(log) == _ids(logs[newcomer]), f"{machine.name} disagrees with a new machine"
     for sent in schedule.sent:
         _check_message(schedule, sent, logs[sent.machine], sent.body in gone)
     _check_senders_are_told(schedule, logs, schedule.taken[dropped])
@@ -140,6 +141,10 @@ def check(schedule):
         machine.stop()
         traces = [(body, found) for body in sorted(gone)[:3] if (found := files_with(body, machine.home))]
         assert not traces, f"dropped text is left: {traces}"
+
+
+def _ids(log):
+    return [message["id"] for message in log]
 
 
 def _check_message(schedule, sent, log, is_gone):

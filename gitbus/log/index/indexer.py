@@ -327,6 +327,8 @@ class Indexer:
 
         A retry from a restored backup can store one message twice. Every machine shows the lower (clock, id).
         """
+        if message.volume <= self._dropped:  # it is about to be removed, and a later copy may be its replacement
+            return True
         for its_digest, clock, seq, twin, *_ in self._same_key(message, sender):
             if its_digest == digest:
                 if (clock, twin) < (message.clock, commit):

@@ -79,6 +79,13 @@ def newest_first(index: Index, volume: int) -> Iterator[Commit]:
         before = rows[-1][0]
 
 
+def hides_a_last_copy(index: Index) -> bool:
+    """Whether a message is hidden as a second copy, although its first has been deleted."""
+    shown = "(key, sender, channel, digest) = (c.key, c.sender, c.channel, c.digest) AND arrival NOT NULL"
+    hidden = f"c.arrival IS NULL AND c.key NOT NULL AND NOT EXISTS (SELECT 1 FROM commits WHERE {shown})"
+    return bool(index.query(f"SELECT 1 FROM commits c WHERE {hidden} LIMIT 1"))
+
+
 def delete(index: Index, last: int) -> None:
     """Delete what the volumes up to this one put in the index, so that it is as a rebuild without them would leave it.
 

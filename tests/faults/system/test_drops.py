@@ -5,7 +5,9 @@ import pytest
 import gitbus
 from faults.accidents import create_bus
 from faults.stepping import Clocks, SteppedMachine
+from gitbus.log import index
 from gitbus.store.repository import Repository
+from gitbus.sync.syncer import Syncer
 from support.volumes import branches_of
 
 
@@ -30,6 +32,22 @@ def roll_and_drop(admin):
 
 def bodies(machine):
     return [message["body"] for message in machine.call("log", limit=100)["messages"]]
+
+
+def ids(machine):
+    return [message["id"] for message in machine.call("log", limit=100)["messages"]]
+
+
+def sync_until_the_refs_are_to_go(machine, monkeypatch):
+    """Stop a machine between the two steps of a removal."""
+
+    def fail(*_):
+        raise OSError("cut off")
+
+    with monkeypatch.context() as patched, pytest.raises(gitbus.Error, match="cut off"):
+        patched.setattr(Repository, "delete_refs", fail)
+        machine.call("sync")
+    machine.stop()
 
 
 def assert_saved_and_not_sent(machine, admin, message, why):
@@ -79,15 +97,46 @@ def test_a_task_stays_unsent_if_the_removal_is_cut_off_and_repeated(machines, mo
         patched.setattr("gitbus.volumes.coverage.last_commits", lambda *_: {})
         patched.setattr("gitbus.volumes.blockers.find", lambda *_: {})
         admin.call("volume_drop", volume=1)
-
-    def fail(*_):
-        raise OSError("cut off")
-
-    with monkeypatch.context() as patched, pytest.raises(gitbus.Error, match="cut off"):
-        patched.setattr(Repository, "delete_refs", fail)
-        late.call("sync")
-    late.stop()
+    sync_until_the_refs_are_to_go(late, monkeypatch)
     assert_saved_and_not_sent(late, admin, task, "may have been claimed")
+
+
+@pytest.mark.parametrize("private", [False, True])
+def test_mail_that_was_written_again_stays_if_the_removal_is_cut_off_and_repeated(machines, monkeypatch, private):
+    admin, offline = machines
+    reader = offline.agents[1]
+    old = send(offline, reader.name, "left out", private=private)
+    roll_and_drop(admin)
+    sync_until_the_refs_are_to_go(offline, monkeypatch)
+    assert len(set(ids(offline)) - {old["id"]}) == 1, "the original, indexed again, has hidden its replacement"
+    for each in (offline, admin):
+        each.call("sync")
+    [again] = offline.call("inbox", reader)["messages"]
+    assert (again["body"], again["replaces"]) == ("left out", old["id"])
+    assert ids(offline) == ids(admin) == [again["id"]]
+
+
+def test_a_second_copy_is_shown_once_the_first_is_dropped(machines, monkeypatch):
+    """As it is on a machine that joins later, and never sees the first."""
+    admin, restored = machines
+    reader = admin.agents[0]
+    restored.back_up()
+    first = send(restored, reader.name, "sent twice")
+    restored.push()
+    admin.call("volume_roll")
+    restored.restore()
+    with monkeypatch.context() as patched:  # it hears of the roll before it has verified its own earlier mail
+        patched.setattr(Syncer, "_take_in_channels", lambda *_: None)
+        restored.call("sync")
+        second = send(restored, reader.name, "sent twice")
+    for each in (restored, admin):
+        each.call("sync")
+    assert ids(restored) == ids(admin) == [first["id"]] != [second["id"]]
+    admin.call("ack", reader, ids=[first["id"]])
+    admin.call("volume_drop", volume=1)
+    restored.call("sync")
+    assert ids(restored) == ids(admin) == [second["id"]]
+    assert not index.commits.unsynced_branches(restored.committer.bus.index)
 
 
 def test_a_drop_succeeds_if_another_machine_deletes_the_branches_first(machines, scratch):
