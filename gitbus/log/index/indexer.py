@@ -59,6 +59,10 @@ _SAME_KEY = "key = ? AND sender = ? AND channel = ? AND arrival NOT NULL AND vol
 _WITH_KEY = f"SELECT digest, clock, seq, {COLUMNS} FROM commits WHERE {_SAME_KEY}"
 _SAME_REAL_KEY = "seq IN (SELECT seq FROM real_keys WHERE key = ? AND sender = ? AND channel = ?)"
 _WITH_REAL_KEY = f"SELECT digest, clock, seq, {COLUMNS} FROM commits WHERE {_SAME_REAL_KEY}"
+_TO_PLACE = (
+    "SELECT seq, id, branch, parents, coalesce(far.cause, commits.cause), clock, position "
+    "FROM commits LEFT JOIN far_replies far USING (seq) WHERE seq >= ? ORDER BY seq"
+)
 _NO_MESSAGE = (None,) * 11
 
 
@@ -126,9 +130,9 @@ class Indexer:
         if not fresh:
             self._waiting[_OLD_COMMIT].append((verdict.id, branch))
         cause = message.in_reply_to if message else None
+        position = self._position(branch, verdict.parents, cause, message.clock if message else None)
         if cause and message and message.cause_volume:
             cause = replaced.cause_of(self._index, seq, Replaced(cause, message.cause_volume))
-        position = self._position(branch, verdict.parents, cause, message.clock if message else None)
         self._positions[branch, verdict.id] = position
         signer = verdict.public and short_key(verdict.public)
         place = (seq, verdict.id, branch, " ".join(verdict.parents), position)
@@ -291,8 +295,7 @@ class Indexer:
         self._to_list.clear()
         while self._reorder_from:
             start, self._reorder_from, self._positions = min(self._reorder_from), [], {}
-            later = "SELECT seq, id, branch, parents, cause, clock, position FROM commits WHERE seq >= ? ORDER BY seq"
-            for seq, commit, branch, parents, cause, clock, was in db.execute(later, (start,)).fetchall():
+            for seq, commit, branch, parents, cause, clock, was in db.execute(_TO_PLACE, (start,)).fetchall():
                 position = self._positions[branch, commit] = self._position(branch, parents.split(), cause, clock)
                 if position != was:
                     db.execute("UPDATE commits SET position = ? WHERE seq = ?", (position, seq))
@@ -311,6 +314,11 @@ class Indexer:
         return self.index.db
 
     def _position(self, branch: str, parents: Iterable[str], cause: str | None, clock: int | None) -> int:
+        """Return a commit's place in the transcript.
+
+        `cause` is the id that a reply names, never its replacement. That may descend from the reply, and two commits
+        cannot each come after the other.
+        """
         earlier = []
         for parent in parents:
             if (branch, parent) not in self._positions:

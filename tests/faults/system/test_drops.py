@@ -116,6 +116,24 @@ def test_mail_that_was_written_again_stays_if_the_removal_is_cut_off_and_repeate
     assert ids(offline) == ids(admin) == [again["id"]]
 
 
+def test_mail_is_written_again_after_a_conversation_that_it_began(machines):
+    """The new copy follows, on its branch, an answer to an answer to it. So it cannot also come before its answers."""
+    admin, late = machines
+    bob, cat = late.agents
+    admin.call("volume_roll")
+    asked = send(late, "cat", "question", act="request")
+    late.committer.syncer.try_fetch(None)
+    cause = asked
+    for sender, body in ((cat, "which one?"), (bob, "this one")):
+        reply = {"reply_to": cause["id"], "act": "query", "body": body, "key": body}
+        [cause] = late.call("send", sender, messages=[reply])
+    admin.call("volume_drop", volume=1, force=True)
+    for each in (late, admin):
+        each.call("sync")
+    assert bodies(late) == bodies(admin) == ["which one?", "this one", "question"]
+    assert admin.call("show", id=asked["id"])["state"] == "answered"
+
+
 def test_a_second_copy_is_shown_once_the_first_is_dropped(machines, monkeypatch):
     """As it is on a machine that joins later, and never sees the first."""
     admin, restored = machines
