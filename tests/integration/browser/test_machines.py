@@ -5,7 +5,6 @@ from playwright.sync_api import expect
 
 from support.agents import ClaudeCode, Say, Shell
 from support.agents.runtimes import merge_json
-from support.harness import eventually
 from support.network import arrives, hanging, restart, unplugged
 from support.webpage import Web, card
 
@@ -60,6 +59,6 @@ def test_a_real_session_on_another_machine_is_shown_waiting_and_then_idle(pair, 
 
     page.get_by_role("link", name="Agents").click()
     expect(page.locator("#agent-bob .presence")).to_contain_text("waiting for its person (reported")
-    eventually(lambda: terminal.press("Enter") or "went-on" in terminal.screen())
+    terminal.accept_dialogs(until="went-on")
     expect(page.locator("#agent-bob .presence")).to_contain_text("idle (reported")
     expect(page).to_have_title("Agents · gitbus")

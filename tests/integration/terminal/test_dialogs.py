@@ -130,7 +130,7 @@ def test_a_session_at_a_dialog_is_waiting_until_its_person_answers(kind, step, l
     terminal.shows("Which port?" if is_question else "touch made")
     eventually(lambda: activities(solo) == ["waiting"])
     assert len(runtime.model.requests) == 1 and not (runtime.project / "made").exists()
-    eventually(lambda: terminal.press("Enter") or "went-on" in terminal.screen())
+    terminal.accept_dialogs(until="went-on")
     eventually(lambda: activities(solo) == ["idle"])
 
 

@@ -153,5 +153,17 @@ class Terminal:
         time.sleep(0.5)  # An Enter that follows at once is taken for part of a paste.
         self.press("Enter")
 
+    def accept_dialogs(self, until):
+        """Press Enter until this text appears. Some dialogs take several, and some ignore an early one."""
+
+        def press_and_watch():
+            self.press("Enter")
+            with suppress(AssertionError):  # Codex opens a dialog only after a second in which no key was pressed
+                return self.shows(until, timeout=2)
+
+        with suppress(AssertionError):
+            eventually(press_and_watch)
+        self.shows(until, timeout=0)
+
     def close(self):
         self.lab.tmux("kill-pane", "-t", self.pane)
