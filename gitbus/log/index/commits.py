@@ -3,8 +3,11 @@
 An invalid commit is *pending* if its verdict may change when another commit arrives, and *quarantined* otherwise.
 """
 
+import base64
+import hashlib
 import json
 from collections.abc import Collection
+from functools import lru_cache
 
 from .connection import Index
 
@@ -19,9 +22,13 @@ WITH RECURSIVE found (name) AS (
 """
 
 
+@lru_cache(maxsize=4096)
 def short_key(public: str) -> str:
-    """Return the end of a public key, which is what the index stores as a commit's signer."""
-    return public[-22:]
+    """Return a digest of a public key, which is what the index stores as a commit's signer.
+
+    A part of the key would not do: a member can register a made-up key that shares that part with another's.
+    """
+    return base64.b64encode(hashlib.sha256(public.encode()).digest()).decode()[:22]
 
 
 def is_synced(index: Index, branch: str, commit: str) -> bool | None:

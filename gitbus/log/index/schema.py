@@ -10,7 +10,7 @@ from gitbus.store import durable
 from gitbus.trust.leases import task_state
 
 DatabaseError = sqlite3.Error
-_VERSION = 10
+_VERSION = 11
 _SCHEMA = """
 CREATE TABLE meta (name TEXT PRIMARY KEY, value) WITHOUT ROWID;
 -- heads: the commits that have no child yet. ref: the branch's tip, a merge of them if there are several.

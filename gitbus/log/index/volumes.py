@@ -40,7 +40,7 @@ class Commit(NamedTuple):
     id: str
     branch: str
     parents: str
-    signer: str | None  # the end of its public key, unless it is invalid
+    signer: str | None  # its key, as `commits.short_key` gives it, unless it is invalid
     synced: bool
     is_shown: bool  # it is a verified message, and no second copy
 
