@@ -6,7 +6,7 @@ is in no volume.
 """
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 from gitbus_registry.names import is_name
 
@@ -107,3 +107,8 @@ def channel_of(branch: str) -> str | None:
         name = name.split("/", 2)[-1]
         branch = in_volume(volume, name) if split(name)[0] == 1 else ""
     return branch if is_channel(branch) else None
+
+
+def channel_tips(tips: Mapping[str, str]) -> list[tuple[str, str]]:
+    """Pair each tip with the channel's branch whose commits it carries. The ledgers' tips are left out."""
+    return [(channel, tip) for name, tip in tips.items() if (channel := channel_of(name))]

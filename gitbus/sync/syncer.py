@@ -236,8 +236,7 @@ class Syncer:
     def reindex(self) -> None:
         """Rebuild the index. Local mail carries on meanwhile; sync, ledger changes and withdrawals wait."""
         with self.access.exclusive():
-            channels = ((branches.channel_of(name), tip) for name, tip in self.theirs.items())
-            self.bus.rebuild_aside((channel, tip) for channel, tip in channels if channel)
+            self.bus.rebuild_aside(branches.channel_tips(self.theirs))
             self.catch_up()
 
     def plan(self, at_once: bool = False) -> tuple[Updates, float]:

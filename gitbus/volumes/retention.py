@@ -67,7 +67,7 @@ class Retention:
     def _remove(self, theirs: dict[str, str]) -> None:
         """Take the dropped volumes out of the index and the refs: steps 1 and 2."""
         bus = self._bus
-        state = bus.state
+        state, on_remote = bus.state, branches.channel_tips(theirs)
         with bus.lock:
             refs = self._refs_of_dropped()
             if not refs and self._removed == state.dropped:
@@ -78,7 +78,6 @@ class Retention:
             # A removal that was cut off may have taken with it the record of what had been pushed.
             may_have_left = self._syncer.health.push_in_doubt or self._begun > self._removed
             self._begun = state.dropped
-            on_remote = [(channel, tip) for name, tip in theirs.items() if (channel := branches.channel_of(name))]
             with bus.batch() as batch:
                 # A rebuilt index learns what was pushed from a fetch, and no fetch will bring these branches again.
                 for channel, tip in on_remote:
@@ -92,9 +91,11 @@ class Retention:
             if refs:  # a new machine has none, and nothing to prune
                 self._note_unpruned(True)
                 bus.repository.delete_refs(refs)
-            if index.volumes.hides_a_last_copy(bus.index):  # it takes a retry across a roll, so this is rare
-                logger.warning("rebuilding the index: a dropped message has a copy in a later volume")
-                bus.rebuild_aside(on_remote)
+        # It takes a retry across a roll, so this is rare. A rebuild is slow, so mail carries on meanwhile.
+        if index.volumes.hides_a_last_copy(bus.index):
+            logger.warning("rebuilding the index: a dropped message has a copy in a later volume")
+            bus.rebuild_aside(on_remote)
+        with bus.lock:
             bus.repository.configure({_REMOVED: str(state.dropped)})
             self._removed, self._look_at = state.dropped, 0.0
         bus.events.publish([LEASES_CHANGED])

@@ -1,13 +1,20 @@
 """Drops at awkward moments. Mail that must not simply be sent again is saved once, and its sender is told."""
 
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from string import ascii_uppercase
+
 import pytest
 
 import gitbus
 from faults.accidents import create_bus
 from faults.stepping import Clocks, SteppedMachine
-from gitbus.log import index
+from gitbus.log import index, intake
 from gitbus.store.repository import Repository
 from gitbus.sync.syncer import Syncer
+from gitbus_registry import changes
+from gitbus_registry.names import new_id
+from support.forgery import Forger
 from support.volumes import branches_of
 
 
@@ -134,9 +141,26 @@ def test_mail_is_written_again_after_a_conversation_that_it_began(machines):
     assert admin.call("show", id=asked["id"])["state"] == "answered"
 
 
-def test_a_second_copy_is_shown_once_the_first_is_dropped(machines, monkeypatch):
-    """As it is on a machine that joins later, and never sees the first."""
-    admin, restored = machines
+def test_mail_is_written_again_although_a_member_has_registered_a_key_like_its_senders(machines, scratch):
+    """Registering a key takes no proof that one holds it, so a member can make one up that differs in one letter."""
+    admin, offline = machines
+    hub, public = Forger(scratch / "bus/hub.git"), offline.agents[0].key.public
+    member, state = SteppedMachine(scratch / "bus", "m2", admin.clocks), hub.state()
+    agent = next(agent for agent in state.agents.values() if agent.machine == state.machines_by_name["m2"].id)
+    alike = {public[:40] + letter + public[41:] for letter in ascii_uppercase} - {public}  # many, as order may matter
+    mimics = [changes.with_key(replace(agent, id=new_id(f"mimic{n}"), keys=()), key) for n, key in enumerate(alike)]
+    hub.force("registry", hub.edit(hub.steal(member, "m2"), state.put(*mimics).files))
+    admin.call("sync")
+    assert alike < set(admin.registry.keys)
+    send(offline, admin.agents[0].name, "left out", key="k")
+    roll_and_drop(admin)
+    for each in (offline, admin):
+        each.call("sync")
+    assert bodies(admin) == bodies(offline) == ["left out"]
+
+
+def send_in_two_volumes(admin, restored, monkeypatch):
+    """Returns both copies. Every machine shows the first, which has been read."""
     reader = admin.agents[0]
     restored.back_up()
     first = send(restored, reader.name, "sent twice")
@@ -151,10 +175,35 @@ def test_a_second_copy_is_shown_once_the_first_is_dropped(machines, monkeypatch)
         each.call("sync")
     assert ids(restored) == ids(admin) == [first["id"]] != [second["id"]]
     admin.call("ack", reader, ids=[first["id"]])
+    return first, second
+
+
+def test_a_second_copy_is_shown_once_the_first_is_dropped(machines, monkeypatch):
+    """As it is on a machine that joins later, and never sees the first."""
+    admin, restored = machines
+    _, second = send_in_two_volumes(admin, restored, monkeypatch)
     admin.call("volume_drop", volume=1)
     restored.call("sync")
     assert ids(restored) == ids(admin) == [second["id"]]
     assert not index.commits.unsynced_branches(restored.committer.bus.index)
+
+
+def test_mail_can_be_sent_while_the_index_is_rebuilt_for_a_second_copy(machines, monkeypatch):
+    admin, restored = machines
+    send_in_two_volumes(admin, restored, monkeypatch)
+    admin.call("volume_drop", volume=1)
+    bus, note_on_remote = restored.committer.bus, intake.note_on_remote
+
+    def send_and_note(into, *tip):
+        if into is not bus:
+            pool.submit(send, restored, admin.agents[0].name, "meanwhile").result(timeout=30)
+        return note_on_remote(into, *tip)
+
+    with ThreadPoolExecutor() as pool, monkeypatch.context() as patched:
+        patched.setattr(intake, "note_on_remote", send_and_note)
+        restored.call("sync")
+    admin.call("sync")
+    assert bodies(restored) == bodies(admin) == ["sent twice", "meanwhile"]
 
 
 def test_a_drop_succeeds_if_another_machine_deletes_the_branches_first(machines, scratch):
