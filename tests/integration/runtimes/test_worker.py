@@ -61,14 +61,16 @@ def test_a_task_runs_over_acp_with_the_bus_as_tools(lab, pair, kind):
 
     if kind is Copilot:  # which refuses a local MCP server from its client
         runtime.install()
+    if kind is Qwen:  # as docs/worker.md advises
+        runtime.env["QWEN_CODE_LEGACY_MCP_BLOCKING"] = "1"
 
     def publish_once_it_can(request):
-        """Some begin the turn while the server is starting. Qwen Code does not list its tools even then."""
+        """Codex begins the turn while the server is starting."""
         assert len(runtime.model.requests) < 30
         if "to alice:" in request.news:
             return Say("the answer")
         runtime.model.script(publish_once_it_can)
-        is_missing = (kind is Codex and "mcp__gitbus" not in request.tools) or "not found in registry" in request.news
+        is_missing = kind is Codex and "mcp__gitbus" not in request.tools
         return Shell("sleep 1") if is_missing else Mcp("publish", {"to": "alice", "body": "by MCP"})
 
     runtime.model.script(*[Tool("WaitForMcpServers", {})] * (kind is ClaudeCode), publish_once_it_can)
