@@ -160,8 +160,13 @@ def check_tasks(schedule):
             if schedule.live_holder(id):
                 assert (tasks[id]["state"], tasks[id]["holder"]) == ("claimed", claim.holder.name), f"early: {about}"
             elif claim.holder.id in schedule.gone:
-                assert tasks[id]["state"] != "claimed", f"its holder has gone, yet {about}"
+                assert not _is_claimed_with_attempts_left(tasks[id]), f"its holder has gone, yet {about}"
     schedule.clocks.passed_s += 1.1 * TERM_S
     for machine in _members(schedule):
-        held = [task for task in machine.call("task_list", state="claimed") if task["attempts"] < task["max_attempts"]]
-        assert not held, f"a claim outlasts its term on {machine.name}"  # a last attempt lasts until it is failed
+        held = [task for task in machine.call("task_list", state="claimed") if _is_claimed_with_attempts_left(task)]
+        assert not held, f"a claim outlasts its term on {machine.name}"
+
+
+def _is_claimed_with_attempts_left(task):
+    """A last attempt stays claimed until a committer's timer fails the task, and these machines run no timers."""
+    return task["state"] == "claimed" and task["attempts"] < task["max_attempts"]
