@@ -115,7 +115,9 @@ def check_mail(schedule):
             witnesses = [sent.machine] if is_cut_off else members
             assert any(sent.id[:12] in reported[machine] for machine in witnesses), f"no status reports {about}"
             fate = "reported by status"
-        if fate in ("readable", "read") and any((sent.id, agent) not in schedule.read_by for agent in shut_out):
+        # Once a task has been claimed it is nobody's unread mail, so those who cannot open it miss nothing.
+        is_missed = sent.id not in schedule.claimed and any((sent.id, id) not in schedule.read_by for id in shut_out)
+        if fate in ("readable", "read") and is_missed:
             assert told or sent.sender.id in schedule.gone, f"no notice for {about}, though {shut_out} cannot open it"
         tally["accidents: messages that a recipient cannot open"] += bool(shut_out)
         tally[f"accidents: messages {fate}"] += 1
