@@ -19,18 +19,23 @@ STORAGE_ERRORS = (OSError, index.DatabaseError)
 
 
 def guarded(bus: Bus, work: Callable[[], T]) -> T:
-    """Run the work, once more if it finds the index damaged. Any failure is raised as an Error."""
+    """As `retry_on_damage`, but any failure is raised as an Error."""
     try:
-        try:
-            return work()
-        except index.DatabaseError as error:
-            if not index.is_damage(error):
-                raise
-            logger.warning("rebuilding the index: %s", error)
-            bus.index.rebuild()
-            return work()
+        return retry_on_damage(bus, work)
     except Exception as error:
         raise as_error(error) from None
+
+
+def retry_on_damage(bus: Bus, work: Callable[[], T]) -> T:
+    """Run the work. If it finds the index damaged, rebuild that and run it once more."""
+    try:
+        return work()
+    except index.DatabaseError as error:
+        if not index.is_damage(error):
+            raise
+        logger.warning("rebuilding the index: %s", error)
+        bus.index.rebuild()
+        return work()
 
 
 def as_error(error: Exception) -> Error:

@@ -11,6 +11,7 @@ from gitbus import projects
 from gitbus.api.errors import Error
 from gitbus.api.protocol import Json
 from gitbus.log.bus import Bus
+from gitbus.log.failures import retry_on_damage
 from gitbus.mail.posting import Post
 from gitbus.sessions.bindings import Sessions
 from gitbus.sessions.identity import Confinement
@@ -102,7 +103,7 @@ class MailboxJob:
         try:
             with self.open() as root:
                 self.keep_from_git(root)
-                again_s = self.work(root)
+                again_s = retry_on_damage(self.bus, lambda: self.work(root))
         except Exception as error:
             if isinstance(error, OSError):
                 problem = f"{error.filename or self.box.path}: {error.strerror}"

@@ -1,5 +1,8 @@
 """What a power cut can leave behind in a home: files that are empty, cut short, zeroed or out of date."""
 
+import sqlite3
+from contextlib import closing
+
 import pytest
 
 import gitbus
@@ -79,6 +82,35 @@ def check_carries_on(world, machine, before):
     assert {finding["code"] for finding in alice.call("status")["findings"]} <= {"rate_limited"}
     assert machine.tips() == remote_tips(world.hub)
     assert machine.git("log", "-1", "--format=%G?", "inbox/bob") == "G"
+
+
+def zero_the_first_page_of(machine, name):
+    with closing(sqlite3.connect(path := machine.home / "index.sqlite")) as db:
+        [(page,)] = db.execute("SELECT rootpage FROM sqlite_schema WHERE name = ?", (name,))
+    path.write_bytes(zeroed(path.read_bytes(), 4096 * (page - 1)))
+
+
+def test_the_sync_loop_repairs_damage_that_no_request_has_met(world, scratch, monkeypatch):
+    laptop = world.first("laptop", "alice")
+    mini = world.another("mini", "bob")
+    world.sync()
+    zero_the_first_page_of(mini, "by_order")  # which any new message is added to
+    laptop.client("alice").send("bob", "through the damage")
+    monkeypatch.delenv("GITBUS_NO_DAEMON")
+    mini.run("policy", "show")  # which starts its committer
+    eventually(lambda: "rebuilding the index" in (mini.home / "committer.log").read_text())
+    assert bodies(mini.client("bob").inbox()) == ["through the damage"]
+
+
+def test_a_mailbox_repairs_damage_that_no_request_has_met(world, scratch):
+    laptop = world.first("laptop", "alice")
+    laptop.client().call("join", name="bob", mailbox=str(scratch / "mailbox"))
+    laptop.client("alice").send("bob", "through the damage")
+    [file] = (scratch / "mailbox/inbox").glob("*.json")
+    file.unlink()
+    zero_the_first_page_of(laptop, "unread_in_order")
+    laptop.run("policy", "show")
+    assert "through the damage" in file.read_text()
 
 
 def test_damage_to_any_replaceable_file(world, lived_in, scratch):

@@ -1,5 +1,6 @@
 """The open index: its connection, the lock that guards it, and its transactions."""
 
+import logging
 import os
 import sqlite3
 import threading
@@ -8,6 +9,8 @@ from contextlib import contextmanager
 from typing import Any
 
 from . import schema
+
+logger = logging.getLogger(__name__)
 
 
 class Index:
@@ -21,12 +24,17 @@ class Index:
         self._reconcile = reconcile
         self._stale = False  # git may have changed without the index
         self._must_open = True
+        self._is_damaged = False
 
     def query(self, sql: str, parameters: Sequence[Any] = ()) -> list[Any]:
         with self.lock:
             if self._stale:
                 self.reload()
-            return self.db.execute(sql, parameters).fetchall()
+            try:
+                return self.db.execute(sql, parameters).fetchall()
+            except sqlite3.Error as error:
+                self._note_damage(error)
+                raise
 
     def write(self, sql: str, *rows: Sequence[Any]) -> None:
         """Run a statement once for each row of parameters, in the open transaction."""
@@ -44,8 +52,9 @@ class Index:
             self.db.execute("BEGIN")
             try:
                 yield
-            except BaseException:
+            except BaseException as error:
                 self._stale = True
+                self._note_damage(error)
                 if not self._must_open:
                     self.db.rollback()
                 raise
@@ -77,15 +86,24 @@ class Index:
     def reload(self) -> None:
         """Open the file if need be, and reconcile it with git. If that fails, the next user tries again."""
         with self.lock:
+            if self._is_damaged:
+                logger.warning("rebuilding the index, which is damaged")
+                return self.rebuild()
             self._stale = False
             try:
                 if self._must_open:
                     self.db, self.generation = schema.open_index(self.path)
                     self._must_open = False
                 self._reconcile()
-            except BaseException:
+            except BaseException as error:
                 self._stale = True
+                self._note_damage(error)
                 raise
+
+    def _note_damage(self, error: BaseException) -> None:
+        """If the file is at fault, have the next user rebuild it. A loop that retries would otherwise fail for ever."""
+        if isinstance(error, sqlite3.Error) and schema.is_damage(error):
+            self._is_damaged = self._stale = True
 
     def rebuild(self, replacement: str | None = None) -> None:
         """Delete the file and fill a new one from git. `replacement` is the path of a closed index to start from."""
@@ -99,6 +117,6 @@ class Index:
 
     def close(self) -> None:
         with self.lock:
-            self._must_open = False
+            self._must_open = self._is_damaged = False
             if hasattr(self, "db"):
                 self.db.close()
