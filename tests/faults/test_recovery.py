@@ -99,7 +99,7 @@ def test_the_sync_loop_repairs_damage_that_no_request_has_met(world, scratch, mo
     monkeypatch.delenv("GITBUS_NO_DAEMON")
     mini.run("policy", "show")  # which starts its committer
     eventually(lambda: "rebuilding the index" in (mini.home / "committer.log").read_text())
-    assert bodies(mini.client("bob").inbox()) == ["through the damage"]
+    assert bodies(eventually(mini.client("bob").inbox)) == ["through the damage"]
 
 
 def test_a_mailbox_repairs_damage_that_no_request_has_met(world, scratch):
