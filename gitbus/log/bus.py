@@ -1,7 +1,6 @@
 """One bus, opened by the process that holds its lock. This is what the layers above the log receive."""
 
 import copy
-import logging
 from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager
 from functools import partial
@@ -15,8 +14,6 @@ from .batch import Batch, open_batch
 from .events import Events
 from .index import DatabaseError, Index, delete_index, is_damage
 from .replica import Replica
-
-logger = logging.getLogger(__name__)
 
 
 class Bus(Replica):
@@ -34,8 +31,7 @@ class Bus(Replica):
         except DatabaseError as error:
             if not is_damage(error):
                 raise
-            logger.warning("rebuilding the index: %s", error)
-            self.index.rebuild()
+            self.index.repair()
         self.may_stay_behind = False  # from now on, a reload may have readers waiting for the lock
 
     def close(self) -> None:

@@ -33,8 +33,7 @@ def retry_on_damage(bus: Bus, work: Callable[[], T]) -> T:
     except index.DatabaseError as error:
         if not index.is_damage(error):
             raise
-        logger.warning("rebuilding the index: %s", error)
-        bus.index.rebuild()
+        bus.index.repair()
         return work()
 
 

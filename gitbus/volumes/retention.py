@@ -67,11 +67,12 @@ class Retention:
     def _remove(self, theirs: dict[str, str]) -> None:
         """Take the dropped volumes out of the index and the refs: steps 1 and 2."""
         bus = self._bus
-        state, on_remote = bus.state, branches.channel_tips(theirs)
+        state = bus.state
         with bus.lock:
             refs = self._refs_of_dropped()
             if not refs and self._removed == state.dropped:
                 return
+            on_remote = branches.channel_tips(theirs)
             local = {branches.volume_of(name) for name in bus.branches}
             news = range(self._removed + 1, state.dropped + 1)
             records = [drops.read(state, v) for v in range(1, state.dropped + 1) if v in local or v in news]

@@ -24,7 +24,7 @@ class Index:
         self._reconcile = reconcile
         self._stale = False  # git may have changed without the index
         self._must_open = True
-        self._is_damaged = False
+        self._damage: str | None = None  # what SQLite said, until the file is rebuilt
 
     def query(self, sql: str, parameters: Sequence[Any] = ()) -> list[Any]:
         with self.lock:
@@ -64,14 +64,13 @@ class Index:
 
     def flush(self) -> None:
         """Make what is committed survive a power cut, which a commit alone does not."""
-        with self.lock:
-            self.db.execute("PRAGMA wal_checkpoint(FULL)")
+        self.query("PRAGMA wal_checkpoint(FULL)")
 
     def shrink(self) -> None:
         """Give back the space of deleted rows, so that nothing of them is left in the file or its log."""
         with self.lock:
-            self.db.execute("VACUUM")
-            self.db.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+            self.query("VACUUM")
+            self.query("PRAGMA wal_checkpoint(TRUNCATE)")
 
     def revision(self) -> str:
         """Return a value that differs after any change to the index, while this process has it open."""
@@ -86,9 +85,8 @@ class Index:
     def reload(self) -> None:
         """Open the file if need be, and reconcile it with git. If that fails, the next user tries again."""
         with self.lock:
-            if self._is_damaged:
-                logger.warning("rebuilding the index, which is damaged")
-                return self.rebuild()
+            if self._damage:
+                return self.repair()
             self._stale = False
             try:
                 if self._must_open:
@@ -103,7 +101,14 @@ class Index:
     def _note_damage(self, error: BaseException) -> None:
         """If the file is at fault, have the next user rebuild it. A loop that retries would otherwise fail for ever."""
         if isinstance(error, sqlite3.Error) and schema.is_damage(error):
-            self._is_damaged = self._stale = True
+            self._damage, self._stale = str(error), True
+
+    def repair(self) -> None:
+        """Rebuild the file if it was found damaged. Threads that met the same damage share one rebuild."""
+        with self.lock:
+            if self._damage:
+                logger.warning("rebuilding the index: %s", self._damage)
+                self.rebuild()
 
     def rebuild(self, replacement: str | None = None) -> None:
         """Delete the file and fill a new one from git. `replacement` is the path of a closed index to start from."""
@@ -117,6 +122,6 @@ class Index:
 
     def close(self) -> None:
         with self.lock:
-            self._must_open = self._is_damaged = False
+            self._must_open, self._damage = False, None
             if hasattr(self, "db"):
                 self.db.close()

@@ -160,7 +160,7 @@ def test_mail_is_written_again_although_a_member_has_registered_a_key_like_its_s
 
 
 def send_in_two_volumes(admin, restored, monkeypatch):
-    """Returns both copies. Every machine shows the first, which has been read."""
+    """Returns the second copy. Every machine shows the first, which has been read."""
     reader = admin.agents[0]
     restored.back_up()
     first = send(restored, reader.name, "sent twice")
@@ -175,13 +175,13 @@ def send_in_two_volumes(admin, restored, monkeypatch):
         each.call("sync")
     assert ids(restored) == ids(admin) == [first["id"]] != [second["id"]]
     admin.call("ack", reader, ids=[first["id"]])
-    return first, second
+    return second
 
 
 def test_a_second_copy_is_shown_once_the_first_is_dropped(machines, monkeypatch):
     """As it is on a machine that joins later, and never sees the first."""
     admin, restored = machines
-    _, second = send_in_two_volumes(admin, restored, monkeypatch)
+    second = send_in_two_volumes(admin, restored, monkeypatch)
     admin.call("volume_drop", volume=1)
     restored.call("sync")
     assert ids(restored) == ids(admin) == [second["id"]]
